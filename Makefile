@@ -1,0 +1,30 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+# NVIDIA publishes cuda-tile and CuPy for Linux and Windows only.
+EXTRAS := $(if $(filter Linux,$(shell uname -s)),dev$(shell echo ,)gpu,dev)
+
+.PHONY: demo test lint
+
+demo: .venv/.demo
+	$(BIN)/costmodel demo
+
+test: .venv/.test
+	$(BIN)/python -m pytest -q
+
+lint: .venv/.test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "costmodel needs Python 3.11 or newer: make PYTHON=python3.11 ...")'
+	$(PYTHON) -m venv .venv
+
+.venv/.demo: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install -q -e ".$(if $(shell nvidia-smi -L 2>/dev/null | grep GPU),[gpu])"
+	touch $@
+
+.venv/.test: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install -q -e ".[$(EXTRAS)]"
+	touch $@

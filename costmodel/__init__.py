@@ -1,0 +1,59 @@
+"""A kernel autotuner that ranks configurations and measures only the best few."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .backends.c import CKernel
+    from .backends.call import Call
+    from .backends.cutile import CuTileKernel
+    from .errors import CostmodelWarning, SetupError, TuningError
+    from .search import Search
+    from .space import Space
+    from .targets import Target
+    from .tune import rank_then_measure
+    from .tuning.result import Result, Trial
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "CKernel",
+    "Call",
+    "CostmodelWarning",
+    "CuTileKernel",
+    "Result",
+    "Search",
+    "SetupError",
+    "Space",
+    "Target",
+    "Trial",
+    "TuningError",
+    "rank_then_measure",
+]
+
+# Names load on first use, so that importing the package costs nothing.
+_HOMES = {
+    "CKernel": "backends.c",
+    "Call": "backends.call",
+    "CostmodelWarning": "errors",
+    "CuTileKernel": "backends.cutile",
+    "Result": "tuning.result",
+    "Search": "search",
+    "SetupError": "errors",
+    "Space": "space",
+    "Target": "targets",
+    "Trial": "tuning.result",
+    "TuningError": "errors",
+    "rank_then_measure": "tune",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'costmodel' has no attribute {name!r}")
+    value = globals()[name] = getattr(import_module(f".{_HOMES[name]}", __name__), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,155 @@
+"""Arrays of any library, seen as an address and a layout."""
+
+import dataclasses
+import math
+import sys
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from . import cuda
+
+_DLPACK_CPU = (1, 3)  # ordinary and pinned host memory
+
+
+@dataclass(frozen=True)
+class Layout:
+    address: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]  # in bytes
+    dtype: np.dtype
+    device: str  # "cpu" or "cuda:N"
+    is_torch: bool = False
+
+    @property
+    def span(self) -> tuple[int, int]:
+        """The first byte that the array touches, and one past the last."""
+        if 0 in self.shape:
+            return self.address, self.address
+        reach = [(n - 1) * stride for n, stride in zip(self.shape, self.strides, strict=True)]
+        return (
+            self.address + sum(r for r in reach if r < 0),
+            self.address + sum(r for r in reach if r > 0) + self.dtype.itemsize,
+        )
+
+    @property
+    def order(self) -> str:
+        outline = self._outline()
+        return "C" if outline.flags.c_contiguous else "F" if outline.flags.f_contiguous else "S"
+
+    def alignment(self, most: int) -> int:
+        return math.gcd(self.address, most)
+
+    def overlaps(self, other: "Layout") -> bool:
+        if self.device != other.device:
+            return False
+        try:
+            return bool(np.shares_memory(self._outline(), other._outline(), max_work=10**6))  # type: ignore[arg-type]
+        except np.exceptions.TooHardError:
+            return True
+
+    def _outline(self) -> np.ndarray:
+        """For NumPy's address arithmetic only: its memory is never read."""
+        return _at(self.address or 1, self.shape, self.strides, f"|V{self.dtype.itemsize}")
+
+
+def is_array(value: Any) -> bool:
+    if isinstance(value, np.ndarray):
+        return not value.dtype.hasobject
+    kind = type(value)
+    return (
+        hasattr(kind, "__dlpack_device__")
+        or hasattr(kind, "__cuda_array_interface__")
+        or (kind is not type and "__cuda_array_interface__" in getattr(value, "__dict__", ()))
+    )
+
+
+def arrays_in(value: Any) -> Iterator[Any]:
+    """Every array inside nested lists, tuples, dicts and dataclasses, in order."""
+    if is_array(value):
+        yield value
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from arrays_in(item)
+    elif isinstance(value, Mapping):
+        yield from arrays_in([value[key] for key in value])
+    elif dataclasses.is_dataclass(value) and not isinstance(value, type):
+        yield from arrays_in([getattr(value, field.name) for field in dataclasses.fields(value)])
+
+
+def layout_of(array: Any) -> Layout:
+    if isinstance(array, np.ndarray):
+        return Layout(array.ctypes.data, array.shape, array.strides, array.dtype, "cpu")
+    if _is_torch(array):
+        return _torch_layout(array)
+    if hasattr(array, "__dlpack_device__") and array.__dlpack_device__()[0] in _DLPACK_CPU:
+        return layout_of(np.from_dlpack(array))
+    view = _as_cupy(array)
+    return Layout(view.data.ptr, view.shape, view.strides, view.dtype, f"cuda:{view.device.id}")
+
+
+def read_bytes(device: str, start: int, stop: int) -> np.ndarray:
+    """A range of memory. On the CPU this is a view, valid only while its owner lives."""
+    if device != "cpu":
+        return cuda.read_bytes(start, stop - start, device_index(device))
+    return _at(start, (stop - start,), None, "|u1") if stop > start else np.empty(0, np.uint8)
+
+
+def to_numpy(value: Any) -> np.ndarray:
+    """A copy on the host."""
+    if isinstance(value, np.ndarray) or not is_array(value):
+        return np.array(value)
+    layout = layout_of(value)
+    start, stop = layout.span
+    content = read_bytes(layout.device, start, stop)
+    offset = layout.address - start
+    return np.ndarray(layout.shape, layout.dtype, content.data, offset, layout.strides).copy()
+
+
+def fill_with_zeros(array: Any) -> None:
+    if isinstance(array, np.ndarray):
+        array.fill(0)
+    elif _is_torch(array):
+        array.detach().zero_()
+    else:
+        (np.from_dlpack(array) if layout_of(array).device == "cpu" else _as_cupy(array)).fill(0)
+
+
+def device_index(device: str) -> int:
+    return int(device.partition(":")[2])
+
+
+def is_inexact(dtype: np.dtype) -> bool:
+    return dtype.kind in "fc" or "float" in dtype.name
+
+
+def dtype_named(name: str) -> np.dtype:
+    return np.dtype(getattr(ml_dtypes, name, name))
+
+
+def _is_torch(array: Any) -> bool:
+    return "torch" in sys.modules and isinstance(array, sys.modules["torch"].Tensor)
+
+
+def _torch_layout(tensor: Any) -> Layout:
+    if tensor.device.type not in ("cpu", "cuda"):
+        raise TypeError(f"tensors on {tensor.device} are not supported, only on the CPU or CUDA")
+    dtype = dtype_named(str(tensor.dtype).removeprefix("torch."))
+    strides = tuple(stride * dtype.itemsize for stride in tensor.stride())
+    return Layout(tensor.data_ptr(), tuple(tensor.shape), strides, dtype, str(tensor.device), True)
+
+
+def _as_cupy(array: Any) -> Any:
+    cupy = cuda.cupy()
+    if isinstance(array, cupy.ndarray) or hasattr(array, "__cuda_array_interface__"):
+        return cupy.asarray(array)
+    return cupy.from_dlpack(array)
+
+
+def _at(address: int, shape: tuple[int, ...], strides: Any, typestr: str) -> np.ndarray:
+    interface = {"data": (address, True), "shape": shape, "strides": strides, "typestr": typestr}
+    return np.asarray(SimpleNamespace(__array_interface__={**interface, "version": 3}))

@@ -1,0 +1,61 @@
+"""A folder of blobs, named by what made them and kept within a size limit."""
+
+import contextlib
+import os
+import uuid
+from pathlib import Path
+
+import xxhash
+
+from .paths import cache_folder
+
+_DEFAULT_LIMIT_MB = 1024
+_CHECKSUM_BYTES = 16
+
+
+class Cache:
+    """Anything in it can be made again, so a damaged or unwritable entry is only a miss."""
+
+    def __init__(self) -> None:
+        self.folder = cache_folder() / "v1"
+        limit = os.environ.get("COSTMODEL_CACHE_MB") or str(_DEFAULT_LIMIT_MB)
+        try:
+            self.limit_bytes = int(float(limit) * 2**20)
+        except (ValueError, OverflowError):
+            raise ValueError(f"COSTMODEL_CACHE_MB must be a number, not {limit!r}") from None
+
+    def get(self, key: str) -> bytes | None:
+        try:
+            entry = (self.folder / key).read_bytes()
+        except OSError:
+            return None
+        checksum, blob = entry[:_CHECKSUM_BYTES], entry[_CHECKSUM_BYTES:]
+        if xxhash.xxh3_128_digest(blob) != checksum:
+            return None
+        with contextlib.suppress(OSError):
+            os.utime(self.folder / key)
+        return blob
+
+    def put(self, key: str, blob: bytes) -> None:
+        partial = self.folder / f"{uuid.uuid4().hex}.part"
+        with contextlib.suppress(OSError):
+            self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            try:
+                partial.write_bytes(xxhash.xxh3_128_digest(blob) + blob)
+                partial.replace(self.folder / key)
+            finally:
+                partial.unlink(missing_ok=True)
+
+    def trim(self) -> None:
+        """Drop the entries that were used longest ago until the rest fit."""
+        entries: list[tuple[float, int, Path]] = []
+        for path in self.folder.glob("*"):
+            with contextlib.suppress(OSError):
+                status = path.stat()
+                entries.append((status.st_mtime, status.st_size, path))
+        total = 0
+        for _, size, path in sorted(entries, reverse=True):
+            total += size
+            if total > self.limit_bytes:
+                with contextlib.suppress(OSError):
+                    path.unlink()

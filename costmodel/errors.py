@@ -1,0 +1,75 @@
+"""Errors, warnings and the statuses of a trial."""
+
+import importlib
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from types import FrameType
+from typing import Any
+
+STATUSES = ("ok", "compile_error", "runtime_error", "timeout", "wrong_result", "memory_error")
+_MESSAGE_LIMIT = 4000
+
+
+class CostmodelWarning(UserWarning):
+    """Something went wrong that does not stop the tuning."""
+
+
+class SetupError(RuntimeError):
+    """This machine lacks something: a compiler, a GPU or an optional package."""
+
+
+class StoreError(RuntimeError):
+    """A store cannot be opened, read or written."""
+
+
+class TuningError(RuntimeError):
+    """No config passed. `trials` says what happened to each one."""
+
+    def __init__(self, message: str, trials: Sequence[Any] = ()) -> None:
+        super().__init__(message)
+        self.trials = list(trials)
+
+
+class TrialFailure(Exception):
+    """One config failed. It becomes a trial with this status, and the search goes on."""
+
+    def __init__(self, status: str, message: str) -> None:
+        if len(message) > _MESSAGE_LIMIT:
+            half = _MESSAGE_LIMIT // 2
+            message = f"{message[:half]}\n[...]\n{message[-half:]}"
+        super().__init__(status, message)
+        self.status = status
+        self.message = message
+
+    def __str__(self) -> str:
+        return self.message
+
+
+class OutOfBudget(Exception):
+    """The call's time ran out. The config at hand is not to blame."""
+
+
+def explain(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}"
+
+
+def warn(message: str) -> None:
+    """Warn at the first line outside this package."""
+    package = os.path.dirname(__file__) + os.sep
+    frame: FrameType | None = sys._getframe()
+    level = 1
+    while frame and frame.f_code.co_filename.startswith(package):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, CostmodelWarning, stacklevel=level)
+
+
+def import_extra(module: str, extra: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise SetupError(
+            f"{module} is not installed; install costmodel's '{extra}' extra "
+            f'(in its checkout: pip install ".[{extra}]")'
+        ) from error

@@ -1,0 +1,35 @@
+"""A read-only dict whose keys are also attributes."""
+
+from typing import Any, NoReturn
+
+from ..values import config_key
+
+
+class Config(dict[str, Any]):
+    __slots__ = ()
+
+    def __getattribute__(self, name: str) -> Any:
+        # Keys come first, so that a parameter may be called `items` or `values`.
+        if name in self:
+            return self[name]
+        return dict.__getattribute__(self, name)
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise AttributeError(f"{name!r} is not one of: {', '.join(self) or '(nothing)'}")
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(config_key({name: _as_number(self[name]) for name in self}))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Config, (list(dict.items(self)),)
+
+    def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise TypeError("a config is read-only; copy it with dict(config)")
+
+    __setitem__ = __delitem__ = __ior__ = _refuse
+    clear = pop = popitem = setdefault = update = _refuse
+
+
+def _as_number(value: Any) -> Any:
+    """True equals 1, so the two must hash alike."""
+    return int(value) if isinstance(value, bool) else value
