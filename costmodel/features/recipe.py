@@ -1,0 +1,147 @@
+"""Which features to make for a kernel, and making them."""
+
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..arrays import dtype_named
+from ..columns import Table
+from ..errors import explain
+from ..space import Config
+from ..targets import Target, properties_of
+from . import names, physics, plain, tiling
+from .plain import Features
+
+Extractor = Callable[[Any, Any, Target], Mapping[str, float]]
+_MOST_PAIRS = 24
+_DEFAULT_ITEM_BYTES = 4
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Configs, each with the problem it belongs to."""
+
+    configs: Table
+    shapes: Sequence[Mapping[str, Any]]  # one for each problem, as are the targets
+    targets: Sequence[Target]
+    problem: np.ndarray  # one for each config, or a single one for all
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The choices that are made once, in training, and kept with the model."""
+
+    tiles: dict[str, str]  # parameter: the dimension that it divides
+    pairs: list[tuple[str, str]]  # parameters whose product and ratio are features
+
+    @classmethod
+    def infer(
+        cls, rows: Rows, declared: Mapping[str, str], surprise: np.ndarray | None = None
+    ) -> "Recipe":
+        """`surprise` is how much faster than expected each run was, on a log scale."""
+        config = plain.numbers(rows.configs)
+        shape = plain.numbers(Table.of(rows.shapes).take(rows.problem))
+        tiles = tiling.from_names(config, shape)
+        if surprise is not None and not tiles:
+            tiles = tiling.from_data(config, shape, surprise)
+        return cls(tiles | dict(declared), _related_pairs(config))
+
+    def features(self, rows: Rows, extractors: Sequence[Extractor] = ()) -> Features:
+        """Each feature has one value per row, or a single value for all."""
+        shapes = Table.of(rows.shapes).take(rows.problem)
+        targets = Table.of([_describe(target) for target in rows.targets]).take(rows.problem)
+        config, shape, target = map(plain.numbers, (rows.configs, shapes, targets))
+        item_bytes = np.array([_item_bytes(one) for one in rows.shapes], np.float32)[rows.problem]
+        with np.errstate(all="ignore"):
+            groups = {
+                "config.": config | plain.categories(rows.configs) | self._combined(config),
+                "shape.": shape | plain.categories(shapes) | _aligned(shape),
+                "target.": target | plain.categories(targets),
+                "tile.": physics.per_tile(self.tiles, config, shape),
+                "": physics.whole_kernel(self.tiles, config, shape, target, item_bytes),
+                "user.": _extracted(rows, extractors),
+            }
+        return {prefix + name: v for prefix, group in groups.items() for name, v in group.items()}
+
+    def _combined(self, config: Features) -> Features:
+        found = _aligned(config)
+        for first, second in self.pairs:
+            if first in config and second in config:
+                found[f"{first}*{second}"] = config[first] * config[second]
+                found[f"{first}/{second}"] = config[first] / config[second]
+        return found
+
+
+def as_matrix(features: Features, schema: Sequence[str], rows: int) -> np.ndarray:
+    """The columns in `schema`; one that no longer applies is NaN."""
+    matrix = np.empty((len(schema), rows), np.float32)
+    for column, name in zip(matrix, schema, strict=True):
+        values = features.get(name, np.nan)
+        column[:] = np.where(np.isinf(values), np.nan, values)
+    return matrix.T
+
+
+def _related_pairs(config: Features) -> list[tuple[str, str]]:
+    """Parameters on one axis or of one family come first, then those with the widest ranges."""
+    spans = {
+        name: np.fmax.reduce(values) / np.fmin.reduce(values)
+        for name, values in config.items()
+        if np.fmax.reduce(values) > np.fmin.reduce(values) > 0
+    }
+
+    def priority(pair: tuple[str, str]) -> tuple[bool, float]:
+        (axis, stem), (other_axis, other_stem) = map(names.axis_and_stem, pair)
+        is_related = bool(axis and other_axis) and (axis == other_axis or stem == other_stem)
+        return not is_related, -spans[pair[0]] * spans[pair[1]]
+
+    return sorted(itertools.combinations(sorted(spans), 2), key=priority)[:_MOST_PAIRS]
+
+
+def _aligned(numbers: Features) -> Features:
+    return {
+        f"alignment({name})": plain.alignment(values)
+        for name, values in numbers.items()
+        if np.fmax.reduce(values) > 2
+    }
+
+
+def _describe(target: Target) -> dict[str, Any]:
+    return {**properties_of(target), "model": target.model}
+
+
+def _item_bytes(shape: Mapping[str, Any]) -> int:
+    for name in sorted(shape):
+        if "type" in name.lower() and isinstance(shape[name], str):
+            text = shape[name].rpartition(".")[2].replace("fp", "float").replace("bf1", "bfloat1")
+            try:
+                return dtype_named(text).itemsize or _DEFAULT_ITEM_BYTES
+            except (TypeError, ValueError, SyntaxError):
+                continue
+    return _DEFAULT_ITEM_BYTES
+
+
+def _extracted(rows: Rows, extractors: Sequence[Extractor]) -> Features:
+    if not extractors:
+        return {}
+    found: Features = {}
+    shapes = [Config(shape) for shape in rows.shapes]
+    for row, problem in enumerate(np.broadcast_to(rows.problem, rows.configs.rows).tolist()):
+        config = Config(rows.configs.record(row))
+        for extractor in extractors:
+            try:
+                values = dict(extractor(config, shapes[problem], rows.targets[problem]))
+                for name, value in values.items():
+                    if name not in found:
+                        found[name] = np.full(rows.configs.rows, np.nan, np.float32)
+                    found[name][row] = value
+            except Exception as error:
+                # An old run may lack what the extractor reads. A candidate may not.
+                if len(rows.problem) == 1 and len(rows.shapes) == 1:
+                    raise ValueError(
+                        f"an extractor must return a dict of numbers, but on {config} it gave "
+                        f"{explain(error)}"
+                    ) from error
+    return found

@@ -1,0 +1,87 @@
+"""Runs as training data: one row for each problem and config, with labels per problem."""
+
+import functools
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..columns import Table
+from ..features import Rows
+from ..store import Problem, Times
+from ..values import to_json
+
+_DISTURBED_WEIGHT = 0.2
+
+
+@dataclass(frozen=True)
+class History:
+    """Rows are sorted by problem and then by config, whatever order they were stored in."""
+
+    problems: Sequence[Problem]
+    problem: np.ndarray
+    configs: Table
+    seconds: np.ndarray  # infinite for a failure
+    weight: np.ndarray
+
+    @classmethod
+    def of(cls, times: Times) -> "History":
+        problem_ids = sorted(times.problems, key=lambda id: times.problems[id].key)
+        config_ids = sorted(times.configs, key=lambda id: to_json(times.configs[id]))
+        problem = _positions(times.rows["problem"], problem_ids)
+        config = _positions(times.rows["config"], config_ids)
+        pair = problem * len(config_ids) + config
+        disturbed, seconds = times.rows["disturbed"], times.rows["seconds"]
+        # Repeats become their median; disturbed ones count only where there are no others.
+        usable = np.flatnonzero(~disturbed | ~np.isin(pair, pair[~disturbed]))
+        order = usable[np.lexsort((seconds[usable], pair[usable]))]
+        _, starts, counts = np.unique(pair[order], return_index=True, return_counts=True)
+        lower, upper = order[starts + (counts - 1) // 2], order[starts + counts // 2]
+        whole = cls(
+            [times.problems[id] for id in problem_ids],
+            problem[lower],
+            Table.of([times.configs[id] for id in config_ids]).take(config[lower]),
+            (seconds[lower] + seconds[upper]) / 2,
+            np.where(disturbed[lower], _DISTURBED_WEIGHT, 1.0),
+        )
+        # Where nothing passed, the fault lay with the set-up and not with the configs.
+        return whole.only(np.unique(whole.problem[np.isfinite(whole.seconds)]))
+
+    def __len__(self) -> int:
+        return len(self.seconds)
+
+    @functools.cached_property
+    def starts(self) -> np.ndarray:
+        """Each problem's first row, and then the number of rows."""
+        return np.searchsorted(self.problem, np.arange(len(self.problems) + 1))
+
+    @functools.cached_property
+    def scores(self) -> np.ndarray:
+        """The problem's best time divided by this one: 1 is best, and 0 a failure."""
+        best = np.minimum.reduceat(self.seconds, self.starts[:-1])
+        return best[self.problem] / self.seconds
+
+    @property
+    def rows(self) -> Rows:
+        shapes = [problem.shape for problem in self.problems]
+        return Rows(self.configs, shapes, [p.target for p in self.problems], self.problem)
+
+    def rows_of(self, problem: int) -> np.ndarray:
+        return np.arange(self.starts[problem], self.starts[problem + 1])
+
+    def only(self, problems: Iterable[int]) -> "History":
+        kept = np.array(sorted(problems), np.int64)
+        rows = np.flatnonzero(np.isin(self.problem, kept))
+        return History(
+            [self.problems[index] for index in kept],
+            np.searchsorted(kept, self.problem[rows]),
+            self.configs.take(rows),
+            self.seconds[rows],
+            self.weight[rows],
+        )
+
+
+def _positions(ids: np.ndarray, order: list[int]) -> np.ndarray:
+    position = np.zeros(max(order, default=0) + 1, np.int64)
+    position[order] = np.arange(len(order))
+    return position[ids]

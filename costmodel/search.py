@@ -1,0 +1,122 @@
+"""Ask and tell: the engine under `rank_then_measure`, for people with their own harness."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+from .errors import STATUSES
+from .features import Extractor, Rows
+from .model.history import History
+from .model.prior import Prior
+from .model.ranker import Ranker
+from .paths import StrPath
+from .space import Candidates, Space
+from .store import Journal, Problem, Run, StoreChoice
+from .targets import Target, as_target
+from .values import normalise_fields, positive_number, whole_number
+
+
+class Search:
+    """Ranks the configs of one problem, and learns from every time that it is told.
+
+    With no `model` it starts from what the store holds under `name`, on any shape and target.
+    `store=False` neither reads nor writes a store. `tiles` maps a parameter to the dimension of
+    `shape` that it divides, and each of `extractors` maps config, shape and target to a dict of
+    further features. One search belongs to one thread at a time.
+    """
+
+    def __init__(
+        self,
+        space: Space | Iterable[Any],
+        *,
+        name: str | None = None,
+        shape: Mapping[str, Any] | None = None,
+        target: Target | str | None = None,
+        store: StoreChoice = None,
+        model: StrPath | Literal[False] | None = None,
+        seed: int = 0,
+        tiles: Mapping[str, str] | None = None,
+        extractors: Sequence[Extractor] = (),
+    ) -> None:
+        seed = whole_number("seed", seed, least=0)
+        device = as_target("unknown" if target is None else target)
+        self._candidates = Candidates(space, shape or {}, device)
+        table = self._candidates.table
+        name = check_name(name) or f"kernel({', '.join(table.columns)})"
+        self._problem = Problem(name, device, check_shape(shape))
+        self._journal = Journal(store)
+        times = self._journal.read(lambda opened: opened.times(name))
+        history = History.of(times) if times else None
+        prior = None
+        if history and len(history) > 1:
+            rows = Rows(table, [self._problem.shape], [device], np.zeros(1, int))
+            prior = Prior.fit(history, tiles or {}, extractors).predict(rows, extractors)
+        self._ranker = Ranker(table, prior, seed)
+
+    @property
+    def size(self) -> int:
+        """The number of legal configs."""
+        return len(self._candidates)
+
+    def __contains__(self, config: Any) -> bool:
+        return self._candidates.index(config) is not None
+
+    def _own(self, config: Any) -> Any:
+        """The caller's own object for a config, or None if it is not legal."""
+        index = self._candidates.index(config)
+        return None if index is None else self._candidates.config(index)
+
+    def ask(self, count: int = 1) -> list[Any]:
+        """The best untried configs, best first; fewer than `count` when the space runs out."""
+        chosen = self._ranker.choose(whole_number("count", count, least=0))
+        return [self._candidates.config(index) for index in chosen]
+
+    def tell(
+        self,
+        config: Any,
+        seconds: float | None = None,
+        *,
+        status: str = "ok",
+        error: str | None = None,
+        disturbed: bool = False,
+        save: bool = True,
+    ) -> None:
+        """Report a time, or a failure by its `status`. The latest report on a config counts.
+
+        A `disturbed` time is trusted less. With `save=False` it is learned from but not stored.
+        """
+        if status not in STATUSES:
+            raise ValueError(f"status must be one of {', '.join(STATUSES)}, not {status!r}")
+        if status == "ok" and seconds is None:
+            raise ValueError("tell needs seconds, or a status that says how the config failed")
+        seconds = positive_number("seconds", seconds) if status == "ok" else None
+        index = self._candidates.index(config)
+        if index is None:
+            raise ValueError(f"{config!r} is not a legal config of this space")
+        self._ranker.observe(index, seconds or math.inf, disturbed)
+        if save:
+            fields = self._candidates.table.record(index)
+            text = None if error is None else str(error)
+            run = Run(self._problem, fields, status, seconds, text, bool(disturbed))
+            self._journal.write(lambda store: store.add([run]))
+
+    def predicted_rank(self, config: Any) -> int | None:
+        """Where the last `ask` expected a config to come among all; None if it had no opinion."""
+        expected, index = self._ranker.expected, self._candidates.index(config)
+        if expected is None or index is None:
+            return None
+        return 1 + int(np.count_nonzero(expected > expected[index]))
+
+
+def check_name(name: str | None) -> str | None:
+    if name is not None and (not isinstance(name, str) or not name.strip()):
+        raise ValueError(f"name must be some text, not {name!r}")
+    return name
+
+
+def check_shape(shape: Mapping[str, Any] | None) -> dict[str, Any]:
+    if shape is not None and not isinstance(shape, Mapping):
+        raise TypeError(f"shape must be a mapping, such as {{'m': 512}}, not {shape!r}")
+    return normalise_fields(shape or {})

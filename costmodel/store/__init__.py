@@ -1,0 +1,16 @@
+"""Runs and winners, kept in SQLite."""
+
+from .database import Store, Times
+from .journal import Journal, StoreChoice, store_path
+from .records import Problem, Run, StoredWinner
+
+__all__ = [
+    "Journal",
+    "Problem",
+    "Run",
+    "Store",
+    "StoreChoice",
+    "StoredWinner",
+    "Times",
+    "store_path",
+]

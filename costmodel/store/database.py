@@ -1,0 +1,185 @@
+"""Reading and writing one store."""
+
+import contextlib
+import json
+import sqlite3
+import uuid
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from ..errors import StoreError
+from ..paths import StrPath
+from ..targets import Target, properties_of
+from ..values import to_json
+from . import schema
+from .records import Problem, Run, StoredWinner
+
+_OF_KERNEL = "(?1 IS NULL OR kernel = ?1)"
+_TIMES = np.dtype([("problem", "i8"), ("config", "i8"), ("seconds", "f8"), ("disturbed", "?")])
+
+
+@dataclass(frozen=True)
+class Times:
+    """Many runs in little memory. A failed run took infinite seconds."""
+
+    problems: dict[int, Problem]
+    configs: dict[int, dict[str, Any]]
+    rows: np.ndarray  # with the fields of _TIMES
+
+
+class Store:
+    """Any number of processes may share one. Every failure is a `StoreError`."""
+
+    def __init__(self, path: StrPath, *, create: bool = False) -> None:
+        self.path = Path(path).expanduser()
+        with self._errors():
+            self._connection = schema.connect(self.path, create=create)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._connection.close()
+
+    def add(self, runs: Iterable[Run], *, replace: bool = False) -> int:
+        """Store all of the runs or none, and count them. A known id is skipped or replaced."""
+        on_conflict = (
+            "UPDATE SET status = excluded.status, seconds = excluded.seconds, error = "
+            "excluded.error, disturbed = excluded.disturbed, details = excluded.details"
+        )
+        statement = (
+            "INSERT INTO trials (uid, problem, config, status, seconds, error, disturbed, details, "
+            "created) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) "
+            f"ON CONFLICT (uid) DO {on_conflict if replace else 'NOTHING'}"
+        )
+        ids: dict[str, int] = {}
+        changed, added = set(), 0
+        with self._transaction("IMMEDIATE") as database:
+            for run in runs:
+                error = run.error and run.error.encode(errors="replace").decode()
+                row = (run.status, run.seconds, error, run.disturbed, to_json(run.details))
+                owner = self._ids(run.problem, run.config, ids)
+                if database.execute(statement, (run.id, *owner, *row, run.created)).rowcount:
+                    changed.add(run.problem.kernel)
+                    added += 1
+            database.executemany(
+                "REPLACE INTO revisions VALUES (?, ?)", [(k, uuid.uuid4().hex) for k in changed]
+            )
+        return added
+
+    def add_winner(self, winner: StoredWinner) -> None:
+        with self._transaction("IMMEDIATE") as database:
+            owner = self._ids(winner.problem, winner.config, {})
+            rest = (to_json(winner.details), winner.replay, winner.created)
+            database.execute(
+                "INSERT INTO winners VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)",
+                (*owner, winner.seconds, *winner.interval, *rest),
+            )
+
+    def revision(self, kernel: str) -> str | None:
+        """A token that changes whenever this kernel's runs do; None if it has none."""
+        with self._errors():
+            query = "SELECT token FROM revisions WHERE kernel = ?"
+            row = self._connection.execute(query, (kernel,)).fetchone()
+        return row and row[0]
+
+    def problems(
+        self, kernel: str | None = None, shape: dict[str, Any] | None = None
+    ) -> dict[int, Problem]:
+        query = (
+            "SELECT id, kernel, target, properties, shape, context FROM problems "
+            f"WHERE {_OF_KERNEL} AND (?2 IS NULL OR shape = ?2)"
+        )
+        with self._errors():
+            rows = self._connection.execute(
+                query, (kernel, None if shape is None else to_json(shape))
+            )
+            return {
+                id: Problem(name, Target(target, **json.loads(known)), *map(json.loads, rest))
+                for id, name, target, known, *rest in rows
+            }
+
+    def runs(self, problems: dict[int, Problem] | None = None) -> Iterator[Run]:
+        """The runs of these problems, or of all, oldest first."""
+        with self._transaction("DEFERRED") as database:
+            problems = self.problems() if problems is None else problems
+            for (
+                problem,
+                config,
+                status,
+                seconds,
+                error,
+                disturbed,
+                details,
+                *rest,
+            ) in database.execute(
+                "SELECT problem, configs.config, status, seconds, error, disturbed, details, "
+                "uid, created FROM trials JOIN configs ON configs.id = trials.config "
+                "WHERE problem IN (SELECT value FROM json_each(?)) ORDER BY trials.id",
+                (json.dumps(list(problems)),),
+            ):
+                outcome = (status, seconds, error, bool(disturbed), json.loads(details))
+                yield Run(problems[problem], json.loads(config), *outcome, *rest)
+
+    def times(self, kernel: str | None = None) -> Times:
+        with self._transaction("DEFERRED") as database:
+            found = database.execute(
+                "SELECT problem, config, iif(status = 'ok', seconds, 9e999), disturbed FROM trials "
+                f"WHERE problem IN (SELECT id FROM problems WHERE {_OF_KERNEL})",
+                (kernel,),
+            )
+            rows = np.fromiter(found, _TIMES)
+            configs = database.execute(
+                "SELECT id, config FROM configs WHERE id IN (SELECT value FROM json_each(?))",
+                (json.dumps(np.unique(rows["config"]).tolist()),),
+            )
+            parsed = {id: json.loads(config) for id, config in configs}
+            return Times(self.problems(kernel), parsed, rows)
+
+    def winners(self, kernel: str | None = None) -> Iterator[tuple[int, StoredWinner]]:
+        """Winners with their numbers, newest first."""
+        with self._transaction("DEFERRED") as database:
+            problems = self.problems(kernel)
+            for id, problem, config, seconds, low, high, details, *rest in database.execute(
+                "SELECT winners.id, problem, configs.config, seconds, low, high, details, replay, "
+                "created FROM winners JOIN configs ON configs.id = winners.config ORDER BY 1 DESC"
+            ):
+                if problem in problems:
+                    found = (json.loads(config), seconds, (low, high), json.loads(details))
+                    yield id, StoredWinner(problems[problem], *found, *rest)
+
+    def _ids(
+        self, problem: Problem, config: dict[str, Any], known: dict[str, int]
+    ) -> tuple[int, int]:
+        execute, text = self._connection.execute, to_json(config)
+        if problem.key not in known:
+            described = map(
+                to_json, (properties_of(problem.target), problem.shape, problem.context)
+            )
+            execute(
+                "INSERT OR IGNORE INTO problems VALUES (NULL, ?, ?, ?, ?, ?, ?)",
+                (problem.key, problem.kernel, problem.target.name, *described),
+            )
+            query = "SELECT id FROM problems WHERE key = ?"
+            known[problem.key] = execute(query, (problem.key,)).fetchone()[0]
+        if text not in known:
+            execute("INSERT OR IGNORE INTO configs VALUES (NULL, ?)", (text,))
+            known[text] = execute("SELECT id FROM configs WHERE config = ?", (text,)).fetchone()[0]
+        return known[problem.key], known[text]
+
+    @contextlib.contextmanager
+    def _transaction(self, kind: str) -> Iterator[sqlite3.Connection]:
+        with self._errors(), self._connection:
+            self._connection.execute(f"BEGIN {kind}")
+            yield self._connection
+
+    @contextlib.contextmanager
+    def _errors(self) -> Iterator[None]:
+        try:
+            yield
+        except (sqlite3.Error, OSError, json.JSONDecodeError, UnicodeEncodeError) as error:
+            raise StoreError(f"the store {self.path} cannot be used: {error}") from error

@@ -1,0 +1,50 @@
+"""What the store holds. Shapes and configs are normalised before they get here."""
+
+import functools
+import time
+import uuid
+from dataclasses import dataclass, field
+from typing import Any
+
+from ..targets import Target, properties_of
+from ..values import digest
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Times can be compared only within one problem."""
+
+    kernel: str
+    target: Target
+    shape: dict[str, Any]
+    context: dict[str, Any] = field(default_factory=dict)  # layout, toolchain, contract, source
+
+    @functools.cached_property
+    def key(self) -> str:
+        target = [self.target.model, properties_of(self.target)]
+        return digest([self.kernel, target, self.shape, self.context])
+
+
+@dataclass(frozen=True)
+class Run:
+    problem: Problem
+    config: dict[str, Any]
+    status: str
+    seconds: float | None
+    error: str | None = None
+    disturbed: bool = False
+    details: dict[str, Any] = field(default_factory=dict)
+    # The same in every store and export, so that a run is never stored twice.
+    id: str = field(default_factory=lambda: uuid.uuid4().hex)
+    created: float = field(default_factory=time.time)
+
+
+@dataclass(frozen=True)
+class StoredWinner:
+    problem: Problem
+    config: dict[str, Any]
+    seconds: float
+    interval: tuple[float, float]
+    details: dict[str, Any]
+    replay: bytes | None  # what `costmodel reproduce` launches
+    created: float = field(default_factory=time.time)
