@@ -1,0 +1,134 @@
+"""What every kind of kernel provides, and what it may ask of the build stage."""
+
+import functools
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any, Protocol
+
+from ..arrays import arrays_in, fill_with_zeros, is_array
+from ..errors import TrialFailure
+from ..targets import Target
+
+Launch = Callable[[], object]
+
+
+class Builder(Protocol):
+    """Runs compilers in other processes, under the time limit. Failures raise `TrialFailure`."""
+
+    @property
+    def target(self) -> Target: ...
+
+    @property
+    def sanitize(self) -> bool: ...
+
+    def folder(self) -> AbstractContextManager[Path]: ...
+
+    def run(self, command: Sequence[str]) -> None: ...
+
+    def call(self, function: Callable[..., bytes], *args: Any) -> bytes: ...
+
+    def cached(self, key: Any, make: Callable[[], bytes]) -> bytes: ...
+
+
+class Kernel(ABC):
+    """A description of one launch. Making one compiles nothing.
+
+    `outputs` are only written, `inouts` are read and written, `scratch` is workspace whose
+    content is undefined, and `zeroed` arrays are cleared before each launch, as part of its time.
+    """
+
+    def __init__(
+        self,
+        *,
+        args: Sequence[Any] = (),
+        outputs: Any = (),
+        inouts: Any = (),
+        scratch: Any = (),
+        zeroed: Any = (),
+    ) -> None:
+        if not isinstance(args, tuple | list):
+            raise TypeError(f"args must be a tuple of arguments, not {type(args).__name__}")
+        self.args = tuple(args)
+        self.outputs = _role("outputs", outputs)
+        self.inouts = _role("inouts", inouts)
+        self.scratch = _role("scratch", scratch)
+        self.zeroed = _role("zeroed", zeroed)
+
+    @property
+    @abstractmethod
+    def name(self) -> str:
+        """The name under which its runs are stored."""
+
+    @abstractmethod
+    def identity(self) -> dict[str, Any]:
+        """JSON data that changes whenever the code or its launch does. `source` is a hash."""
+
+    @abstractmethod
+    def toolchain(self) -> dict[str, str]:
+        """Versions by tool. Raises `SetupError` if one is missing."""
+
+    @abstractmethod
+    def bind(self, binary: bytes) -> Launch:
+        """A function that launches the kernel on `args`, on the current stream."""
+
+    @abstractmethod
+    def recipe(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """The constructor's own arguments, without `args` and the roles."""
+
+    def build(self, builder: Builder) -> bytes:
+        return b""
+
+    def check_devices(self, devices: set[str]) -> None:
+        """Raise if arrays on these devices cannot reach this kind of kernel."""
+        return
+
+    def fast_math(self) -> list[str]:
+        """The options that let the compiler change results."""
+        return []
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Through the public constructor, so that a stored kernel opens in later releases.
+        positional, keywords = self.recipe()
+        return functools.partial(type(self), *positional, args=self.args, **keywords), ()
+
+
+def as_kernels(made: Any) -> tuple[Kernel, ...]:
+    kernels = tuple(made) if isinstance(made, list | tuple) and made else (made,)
+    for kernel in kernels:
+        if not isinstance(kernel, Kernel):
+            raise TypeError(
+                "the factory must return a CKernel, CuTileKernel or Call, or a list of them, "
+                f"but it returned {type(kernel).__name__}: {kernel!r:.80}"
+            )
+    return kernels
+
+
+def chain(
+    kernels: Sequence[Kernel], binaries: Sequence[bytes], zeroed: Sequence[Sequence[Any]]
+) -> Launch:
+    """One function that launches the kernels in order, each after clearing its `zeroed` arrays."""
+    steps: list[Launch] = []
+    for kernel, binary, arrays in zip(kernels, binaries, zeroed, strict=True):
+        steps += [functools.partial(fill_with_zeros, array) for array in arrays]
+        try:
+            steps.append(kernel.bind(binary))
+        except OSError as error:
+            raise TrialFailure("compile_error", f"the binary does not load: {error}") from error
+    if len(steps) == 1:
+        return steps[0]
+
+    def launch() -> None:
+        for step in steps:
+            step()
+
+    return launch
+
+
+def _role(name: str, given: Any) -> tuple[Any, ...]:
+    items = given if isinstance(given, list | tuple) else () if given is None else (given,)
+    for item in items:
+        if not is_array(item) and not list(arrays_in(item)) and item not in ([], ()):
+            raise TypeError(f"{name} must hold arrays, not {item!r:.80}")
+    return tuple(arrays_in(items))

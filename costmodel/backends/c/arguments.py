@@ -1,0 +1,82 @@
+"""Python arguments as the C values that a prototype asks for."""
+
+import ctypes
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ...arrays import is_array, is_inexact, layout_of
+from .prototype import OPAQUE, Parameter
+
+
+def convert(entry: str, parameters: Sequence[Parameter], args: Sequence[Any]) -> list[Any]:
+    if len(parameters) != len(args):
+        declared = ", ".join(parameter.text for parameter in parameters)
+        raise TypeError(
+            f"{entry}({declared}) takes {len(parameters)} arguments, but args has {len(args)}"
+        )
+    converted = []
+    for position, (parameter, value) in enumerate(zip(parameters, args, strict=True), 1):
+        try:
+            converted.append((_pointer if parameter.pointers else _scalar)(parameter, value))
+        except (TypeError, OverflowError) as error:
+            raise TypeError(
+                f"argument {position} of {entry} is declared `{parameter.text}`, but {error}"
+            ) from None
+    return converted
+
+
+def _pointer(parameter: Parameter, value: Any) -> Any:
+    if value is None:
+        return ctypes.c_void_p(None)
+    if isinstance(value, list | tuple) and parameter.pointers == 2:
+        inner = parameter._replace(pointers=1)
+        return (ctypes.c_void_p * len(value))(*(_pointer(inner, item) for item in value))
+    if isinstance(value, str | bytes) and parameter[1:] == ("int8", 1):
+        return ctypes.c_char_p(value.encode() if isinstance(value, str) else value)
+    if not is_array(value) or parameter.pointers > 1:
+        wanted = "an array" if parameter.pointers == 1 else "a list of arrays"
+        raise TypeError(f"it got {type(value).__name__} and not {wanted}")
+    layout = layout_of(value)
+    if not _may_point_to(parameter.element, layout.dtype):
+        raise TypeError(f"the array's type is {layout.dtype}")
+    return ctypes.c_void_p(layout.address)
+
+
+def _may_point_to(element: str, dtype: np.dtype) -> bool:
+    if element in ("void", OPAQUE):
+        return True
+    if not dtype.isnative:
+        return False
+    if element == dtype.name:
+        return True
+    if dtype.kind == "c":
+        return element == f"float{dtype.itemsize * 4}"
+    if "int" in element:
+        # C has no portable small floats, so their bits travel as integers.
+        is_bits = not is_inexact(dtype) or dtype.itemsize <= 2
+        return is_bits and np.dtype(element).itemsize == dtype.itemsize
+    return False
+
+
+def _scalar(parameter: Parameter, value: Any) -> Any:
+    if parameter.element in (OPAQUE, "float16", "bfloat16", "complex64", "complex128"):
+        raise TypeError("that type cannot be passed by value; pass a pointer to it")
+    if isinstance(value, np.generic):
+        value = value.item()
+    if not isinstance(value, int | float):
+        raise TypeError(f"it got {type(value).__name__} and not a number")
+    dtype = np.dtype(parameter.element)
+    if dtype.kind == "f":
+        if math.isfinite(value) and abs(float(value)) > float(np.finfo(dtype).max):
+            raise TypeError(f"{value} does not fit in it")
+        return np.ctypeslib.as_ctypes_type(dtype)(float(value))
+    if not math.isfinite(value) or value != int(value):
+        raise TypeError(f"{value} is not a whole number")
+    whole = int(value)
+    least, most = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    if not least <= whole <= most:
+        raise TypeError(f"{value} does not fit in it")
+    return np.ctypeslib.as_ctypes_type(dtype)(whole)

@@ -1,0 +1,87 @@
+"""The parameter types of a function, read from preprocessed C."""
+
+import re
+from typing import NamedTuple
+
+import numpy as np
+
+from ...errors import TrialFailure
+
+_NOISE = re.compile(r"""^\#.*$|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'""", re.MULTILINE)
+_PARENTHESES = r"\((?:[^()]|\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\))*\)"
+_ATTRIBUTE = re.compile(rf"\b__attribute__\s*{_PARENTHESES}")
+_QUALIFIERS = {"const", "volatile", "restrict", "__restrict", "__restrict__", "register", "_Atomic"}
+_INTEGER_WORDS = {"signed", "__signed__", "unsigned", "char", "short", "int", "long"}
+_NAMED = {
+    "void": "void",
+    "_Bool": "bool",
+    "bool": "bool",
+    "float": "float32",
+    "_Float32": "float32",
+    "double": "float64",
+    "_Float64": "float64",
+    "_Float16": "float16",
+    "__fp16": "float16",
+    "__bf16": "bfloat16",
+}
+OPAQUE = "opaque"  # a struct, a vector or anything else that NumPy has no name for
+
+
+class Parameter(NamedTuple):
+    text: str  # as declared, for messages
+    element: str  # a NumPy dtype name, "void" or OPAQUE
+    pointers: int  # levels of indirection
+
+
+def parameters(preprocessed: str, entry: str) -> list[Parameter]:
+    code = _NOISE.sub(" ", preprocessed)
+    definition = re.search(
+        rf"\b{entry}\s*({_PARENTHESES})\s*(?:{_ATTRIBUTE.pattern}\s*)*\{{", code
+    ) or re.search(rf"(?<=[\w*])\s*\b{entry}\s*({_PARENTHESES})\s*;", code)
+    if not definition:
+        raise TrialFailure("compile_error", f"the source defines no function named {entry!r}")
+    declared = _split(_ATTRIBUTE.sub(" ", definition[1][1:-1]))
+    if declared in ([""], ["void"]):
+        return []
+    return [Parameter(text, *_type_of(text, code)) for text in declared]
+
+
+def _split(text: str) -> list[str]:
+    parts, depth = [""], 0
+    for character in text:
+        depth += (character in "([") - (character in ")]")
+        if character == "," and not depth:
+            parts.append("")
+        else:
+            parts[-1] += character
+    return [" ".join(part.split()) for part in parts]
+
+
+def _type_of(declaration: str, code: str, depth: int = 0) -> tuple[str, int]:
+    bare = re.sub(r"\[[^\]]*\]", " ", declaration)
+    # `x[n][m]` and `(*x)[m]` are both one pointer to the elements.
+    pointers = bare.count("*") + ("[" in declaration and "(" not in bare)
+    words = [word for word in re.findall(r"\w+", bare) if word not in _QUALIFIERS]
+    if not words or depth > 16 or "vector_size" in declaration or "__mode__" in declaration:
+        return OPAQUE, pointers
+    if "_Complex" in words:
+        return "complex64" if "float" in words else "complex128", pointers
+    if "long" in words and "double" in words:
+        return np.dtype(np.longdouble).name, pointers
+    if words[0] in _NAMED:
+        return _NAMED[words[0]], pointers
+    if words[0] in _INTEGER_WORDS and "__int128" not in words:
+        bits = 8 if "char" in words else 16 if "short" in words else 64 if "long" in words else 32
+        return f"{'u' * ('unsigned' in words)}int{bits}", pointers
+    if words[0] == "enum":
+        return "int32", pointers
+    alias = re.search(
+        rf"\btypedef\s+((?:[^;{{}}]|\{{[^{{}}]*\}})*?\b{words[0]}\s*"
+        rf"(?:\[[^;]*|__attribute__[^;]*)?);",
+        code,
+    )
+    if not alias or words[0] in ("struct", "union"):
+        return OPAQUE, pointers
+    element, more = _type_of(re.sub(r"\{.*\}", " ", alias[1], flags=re.DOTALL), code, depth + 1)
+    # An array type behind a pointer adds a dimension, not an indirection.
+    return element, pointers + more - bool(pointers and "[" in alias[1].rpartition("}")[2])

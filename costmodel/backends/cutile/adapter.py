@@ -1,0 +1,56 @@
+"""Everything that depends on cuda-tile's private names."""
+
+import dataclasses
+import functools
+import typing
+from types import FunctionType
+from typing import Any
+
+from ...errors import SetupError, import_extra
+
+
+def tile() -> Any:
+    return import_extra("cuda.tile", "cutile")
+
+
+@functools.cache
+def versions() -> dict[str, str]:
+    release = tile().__version__
+    from cuda.tile._compile import _get_compiler_version_string
+
+    try:
+        banner = _get_compiler_version_string() or "unknown"
+    except FileNotFoundError as error:
+        raise SetupError("tileiras was not found; install costmodel's 'cutile' extra") from error
+    lines = [line for line in banner.splitlines() if "release" in line] or [banner]
+    return {"cuda-tile": release, "tileiras": lines[0].rpartition(" ")[2].strip()}
+
+
+def function_of(kernel: Any) -> FunctionType:
+    return kernel._pyfunc
+
+
+def hints_of(kernel: Any) -> dict[str, Any]:
+    options = kernel._compiler_options
+    return {field.name: getattr(options, field.name) for field in dataclasses.fields(options)}
+
+
+def annotations_of(kernel: Any) -> list[Any]:
+    return list(kernel._annotated_function.parameter_annotations)
+
+
+def reduce_kernel(kernel: Any) -> tuple[Any, ...]:
+    """A kernel object does not pickle, so it travels as its function and hints."""
+    function = function_of(kernel)
+    # A copy has no importable name, so it goes by value. Annotations that are strings name
+    # globals that do not travel, so they are resolved here.
+    portable = FunctionType(
+        function.__code__, function.__globals__, None, function.__defaults__, function.__closure__
+    )
+    portable.__name__ = function.__name__
+    portable.__annotations__ = typing.get_type_hints(function, include_extras=True)
+    return rebuild_kernel, (portable, hints_of(kernel))
+
+
+def rebuild_kernel(function: FunctionType, hints: dict[str, Any]) -> Any:
+    return tile().kernel(function, **hints)

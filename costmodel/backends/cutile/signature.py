@@ -1,0 +1,129 @@
+"""Compiling ahead with the signature that `ct.launch` will infer, which needs no GPU.
+
+If the two ever differ, the launch only compiles again: results stay right.
+"""
+
+import dataclasses
+import io
+from collections.abc import Sequence
+from typing import Any
+
+from ...arrays import Layout, is_array, layout_of
+from . import adapter
+
+_DIVISOR = 16
+_MOST_SPECIALISED_DIMS = 5
+
+
+def without_data(value: Any) -> Any:
+    """The same arguments with each array replaced by its layout."""
+    if is_array(value):
+        return layout_of(value)
+    if isinstance(value, list | tuple):
+        items = [without_data(item) for item in value]
+        return items if isinstance(value, list) else tuple(items)
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        fields = [without_data(getattr(value, f.name)) for f in dataclasses.fields(value)]
+        return _Record(type(value), fields)
+    return value
+
+
+@dataclasses.dataclass
+class _Record:
+    kind: type
+    fields: list[Any]
+
+
+def compile_cubin(kernel: Any, arguments: Sequence[Any], arch: str) -> bytes:
+    from cuda.tile import compilation
+
+    annotations = adapter.annotations_of(kernel)
+    if len(annotations) != len(arguments):
+        raise TypeError(
+            f"{adapter.function_of(kernel).__name__} takes {len(annotations)} arguments, "
+            f"but args has {len(arguments)}"
+        )
+    constraints = [_constraint(*pair) for pair in zip(arguments, annotations, strict=True)]
+    cubin = io.BytesIO()
+    compilation.export_kernel(
+        kernel, [_signature(constraints)], cubin, gpu_code=arch, output_format="cubin"
+    )
+    return cubin.getvalue()
+
+
+def _signature(constraints: list[Any]) -> Any:
+    """The launcher takes the oldest calling convention that can express the arguments."""
+    from cuda.tile.compilation import CallingConvention, KernelSignature
+
+    *older, newest = sorted(name for name in dir(CallingConvention) if "python_v" in name)
+    for name in older:
+        try:
+            return KernelSignature(constraints, getattr(CallingConvention, name)())
+        except ValueError:
+            continue
+    return KernelSignature(constraints, getattr(CallingConvention, newest)())
+
+
+def _constraint(value: Any, annotation: Any) -> Any:
+    from cuda.tile import compilation
+
+    ct = adapter.tile()
+    if isinstance(value, tuple):
+        each = getattr(annotation, "each", annotation)
+        notes = getattr(annotation, "items", [each] * len(value))
+        return compilation.TupleConstraint(
+            [_constraint(*pair) for pair in zip(value, notes, strict=True)]
+        )
+    if isinstance(value, _Record):
+        fields = [_constraint(field, annotation) for field in value.fields]
+        return compilation.DataclassConstraint(value.kind, fields)
+    if isinstance(value, Layout):
+        return _array([value], annotation.array)
+    if isinstance(value, list):
+        element = _array(value, annotation.list and annotation.list.element)
+        return compilation.ListConstraint(element, alias_groups=(), elements_may_alias=True)
+    if annotation.constant or not isinstance(value, int | float):
+        return compilation.ConstantConstraint(value)
+    if isinstance(value, bool | float):
+        return compilation.ScalarConstraint(ct.bool_ if isinstance(value, bool) else ct.float32)
+    return compilation.ScalarConstraint(annotation.scalar.dtype if annotation.scalar else ct.int32)
+
+
+def _array(layouts: list[Layout], annotation: Any) -> Any:
+    """What holds for every one of these arrays."""
+    from cuda.tile.compilation import ArrayConstraint
+
+    ct, first = adapter.tile(), layouts[0]
+    annotation = annotation or ct.ArrayAnnotation()
+    item, dims = first.dtype.itemsize, range(len(first.shape))
+    specialised = len(dims) <= _MOST_SPECIALISED_DIMS
+    fixed_extents = {dims[dim] for dim in annotation.static_shape_dims}
+    fixed_strides = {dims[dim] for dim in annotation.static_stride_dims} or {
+        dim for dim in dims if specialised and all(a.strides[dim] == item for a in layouts)
+    }
+
+    def divisor(values: list[int], unit: int) -> int:
+        return _DIVISOR // unit if specialised and all(v % _DIVISOR == 0 for v in values) else 1
+
+    return ArrayConstraint(
+        getattr(ct, "bool_" if first.dtype.name == "bool" else first.dtype.name),
+        len(dims),
+        index_dtype=annotation.index_dtype,
+        stride_lower_bound_incl=0,
+        alias_groups=(),
+        may_alias_internally=not all(map(_has_disjoint_elements, layouts)),
+        stride_constant=[first.strides[d] // item if d in fixed_strides else None for d in dims],
+        shape_constant=[first.shape[d] if d in fixed_extents else None for d in dims],
+        stride_divisible_by=[divisor([a.strides[d] for a in layouts], item) for d in dims],
+        shape_divisible_by=[divisor([a.shape[d] for a in layouts], 1) for d in dims],
+        base_addr_divisible_by=_DIVISOR if all(a.address % _DIVISOR == 0 for a in layouts) else 1,
+    )
+
+
+def _has_disjoint_elements(layout: Layout) -> bool:
+    needed = 1
+    for stride, extent in sorted(zip(layout.strides, layout.shape, strict=True)):
+        if stride < needed:
+            return False
+        needed = stride * extent
+    return True
