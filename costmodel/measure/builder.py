@@ -1,0 +1,124 @@
+"""The build stage: compilers run in parallel, each under a time limit, and need no GPU."""
+
+import contextlib
+import queue
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ..backends import Kernel, shipping
+from ..cache import Cache
+from ..errors import OutOfBudget, TrialFailure
+from ..processes import Nursery, Worker
+from ..targets import Target, cpu
+from ..values import digest
+
+_MOST_AT_ONCE = 16
+_LOG_BYTES = 1 << 16
+
+
+@dataclass(frozen=True)
+class Build:
+    binaries: tuple[bytes, ...] = ()
+    failure: TrialFailure | OutOfBudget | None = None
+    seconds: float = 0.0
+
+
+def parallel_builds() -> int:
+    return min(cpu.usable_cores(), _MOST_AT_ONCE)
+
+
+class LocalBuilder:
+    def __init__(
+        self, nursery: Nursery, target: Target, timeout_s: float, *, sanitize: bool = False
+    ) -> None:
+        self.target = target
+        self.sanitize = sanitize
+        self._nursery = nursery
+        self._timeout_s = timeout_s
+        self._cache = Cache()
+        self._idle_workers: queue.SimpleQueue[Worker] = queue.SimpleQueue()
+
+    def build_all(self, candidates: Sequence[Sequence[Kernel]]) -> list[Build]:
+        # Threads are enough, because each only waits for a process.
+        threads = ThreadPoolExecutor(parallel_builds())
+        try:
+            return list(threads.map(self._build, candidates))
+        finally:
+            threads.shutdown(wait=False, cancel_futures=True)
+
+    @contextlib.contextmanager
+    def folder(self) -> Iterator[Path]:
+        with tempfile.TemporaryDirectory(
+            dir=self._nursery.folder, ignore_cleanup_errors=True
+        ) as folder:
+            yield Path(folder)
+
+    def run(self, command: Sequence[str]) -> None:
+        with tempfile.TemporaryFile(dir=self._nursery.folder) as log:
+            try:
+                child = self._nursery.start(command, stdout=log, stderr=log)
+            except (OSError, ValueError) as error:
+                raise TrialFailure("compile_error", f"cannot run the compiler: {error}") from error
+
+            def has_ended(seconds: float) -> bool:
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    child.wait(min(seconds, 0.004))
+                return child.returncode is not None
+
+            try:
+                in_time = self._nursery.wait(child, has_ended, self._timeout_s)
+            finally:
+                self._nursery.kill(child)
+            if not in_time:
+                raise TrialFailure("timeout", f"the build took over {self._timeout_s:g} s")
+            if child.returncode:
+                log.seek(0)
+                printed = log.read(_LOG_BYTES).decode(errors="replace").strip()
+                raise TrialFailure(
+                    "compile_error", printed or f"the compiler ended with status {child.returncode}"
+                )
+
+    def call(self, function: Callable[..., bytes], *args: Any) -> bytes:
+        """Run a compiler that is a Python library. Its locks rule out threads."""
+        try:
+            worker = self._idle_workers.get_nowait()
+        except queue.Empty:
+            worker = Worker(self._nursery, _Caller, failure="compile_error")
+        try:
+            return worker.request("call", shipping.dumps([function, args]), limit_s=self._timeout_s)
+        finally:
+            if worker.is_alive:
+                self._idle_workers.put(worker)
+
+    def cached(self, key: Any, make: Callable[[], bytes]) -> bytes:
+        name = f"build-{digest(key)}"
+        binary = self._cache.get(name)
+        if binary is None:
+            binary = make()
+            self._cache.put(name, binary)
+        return binary
+
+    def close(self) -> None:
+        while not self._idle_workers.empty():
+            self._idle_workers.get().kill()
+        self._cache.trim()
+
+    def _build(self, kernels: Sequence[Kernel]) -> Build:
+        started = time.perf_counter()
+        try:
+            binaries = tuple(kernel.build(self) for kernel in kernels)
+        except (TrialFailure, OutOfBudget) as failure:
+            return Build(failure=failure, seconds=time.perf_counter() - started)
+        return Build(binaries, seconds=time.perf_counter() - started)
+
+
+class _Caller:
+    def call(self, shipped: Sequence[bytes]) -> bytes:
+        function, args = shipping.loads(shipped)
+        return function(*args)

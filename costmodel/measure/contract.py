@@ -1,0 +1,111 @@
+"""How close an answer must be."""
+
+import dataclasses
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from ..arrays import is_inexact
+from ..values import is_number
+
+_RTOL = {"float64": 1e-10, "float32": 1e-4, "float16": 4e-3, "bfloat16": 1.6e-2}
+_SHORTEST_AXIS = 16
+
+
+@dataclass(frozen=True)
+class Contract:
+    """An element passes if `|got - expected| <= atol + rtol * |expected|`.
+
+    None means the default: `rtol` follows the dtype, and `atol` is `rtol` times the typical
+    size of the expected values nearby. Integers are exact unless a tolerance is given.
+    """
+
+    rtol: float | None = None
+    atol: float | None = None
+    exact: bool = False
+    fast_math: bool = False
+
+    def __post_init__(self) -> None:
+        for name in ("rtol", "atol"):
+            value = getattr(self, name)
+            if value is None:
+                continue
+            if not is_number(value) or not 0 <= value < math.inf:
+                raise ValueError(f"{name} must be a number, zero or more, not {value!r}")
+            if self.exact:
+                raise ValueError(f"exact=True leaves no room for {name}; give one or the other")
+            object.__setattr__(self, name, float(value))
+
+    def rtol_for(self, *dtypes: np.dtype) -> float:
+        """The tolerance for an output's dtype, loosened if the reference's is coarser."""
+        if self.exact or self.rtol is not None:
+            return self.rtol or 0.0
+        return max(map(_default_rtol, dtypes)) if is_inexact(dtypes[0]) else 0.0
+
+    def as_data(self) -> dict[str, Any]:
+        return dataclasses.asdict(self)
+
+    def mismatch(self, got: np.ndarray, expected: np.ndarray) -> str | None:
+        """What is wrong with `got`, or None."""
+        if got.shape != expected.shape:
+            return f"its shape is {got.shape} and not {expected.shape}"
+        rtol = self.rtol_for(got.dtype, expected.dtype)
+        with np.errstate(all="ignore"):
+            if is_inexact(got.dtype):
+                # The output cannot be closer than its own type allows.
+                is_narrowing = expected.dtype.kind != "c" or got.dtype.kind == "c"
+                expected = _widen(expected.astype(got.dtype) if is_narrowing else expected)
+                floor = float(ml_dtypes.finfo(got.dtype.newbyteorder("=")).smallest_subnormal)
+                got = _widen(got)
+                wrong = (got != expected) & ~(np.isnan(got) & np.isnan(expected))
+            else:
+                wrong, floor = np.asarray(got != expected), 0.0
+            if wrong.any() and (rtol or self.atol):
+                size = np.nan_to_num(np.abs(_widen(expected)), posinf=0)
+                atol = rtol * _typical_size(size) + floor if self.atol is None else self.atol
+                wrong = wrong & ~(np.abs(_widen(got) - _widen(expected)) <= atol + rtol * size)
+        if not wrong.any():
+            return None
+        first = tuple(map(int, np.unravel_index(np.argmax(wrong), got.shape)))
+        return (
+            f"{np.count_nonzero(wrong):,} of {got.size:,} values are wrong; at {list(first)} it is "
+            f"{got[first]} and should be {expected[first]} (rtol {rtol:g})"
+        )
+
+
+def _default_rtol(dtype: np.dtype) -> float:
+    if not is_inexact(dtype):
+        return 0.0
+    info = ml_dtypes.finfo(dtype.newbyteorder("="))
+    return _RTOL.get(info.dtype.name, max(float(info.eps), 1e-10))
+
+
+def _widen(values: np.ndarray) -> np.ndarray:
+    if values.dtype.kind in "fc" and values.dtype.itemsize >= 4:
+        return values
+    return values.astype(np.float32 if is_inexact(values.dtype) else np.float64)
+
+
+def _typical_size(size: np.ndarray) -> np.ndarray | float:
+    """The scale of the rounding error in sums that cancel.
+
+    It is the smallest of the means along each long axis, so that neither one huge value nor
+    a few huge rows excuse errors elsewhere. With fewer than two long axes it is the median.
+    """
+    nonzero = size[size > 0]
+    if not nonzero.size:
+        return 0.0
+    overall = float(np.median(nonzero[:: max(1, nonzero.size // 100_003)]))
+    axes = [axis for axis, extent in enumerate(size.shape) if extent >= _SHORTEST_AXIS]
+    if len(axes) < 2:
+        return overall
+    typical = np.asarray(np.inf, size.dtype)
+    for axis in axes:
+        count = np.count_nonzero(size, axis=axis, keepdims=True)
+        mean = size.sum(axis, np.float64, keepdims=True) / count
+        # A line with only a few values says nothing: they may be the ones that cancelled.
+        typical = np.minimum(typical, np.where(count > 3, mean, overall).astype(size.dtype))
+    return typical

@@ -1,0 +1,38 @@
+"""Medians with intervals that assume nothing about the noise."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+_SHORTEST_S = 1e-9  # no clock here is finer, and ratios need a positive time
+
+
+@dataclass(frozen=True)
+class Estimate:
+    median: float
+    low: float
+    high: float
+
+    def is_within(self, fraction: float) -> bool:
+        return self.high - self.low <= 2 * fraction * self.median
+
+
+def estimate(samples: Sequence[float] | np.ndarray, z: float = 1.96) -> Estimate:
+    """The median and its interval from order statistics: 95% by default, from 6 samples up."""
+    ordered = np.sort(np.maximum(samples, _SHORTEST_S))
+    count = len(ordered)
+    skipped = max(0, math.floor((count - z * math.sqrt(count) + 1) / 2) - 1)
+    return Estimate(
+        float(np.median(ordered)), float(ordered[skipped]), float(ordered[-1 - skipped])
+    )
+
+
+def ratio(times: Sequence[float], others: Sequence[float]) -> Estimate:
+    """`times / others` from samples taken in turns, in which drift cancels.
+
+    The interval is 99%, because a race looks at it many times.
+    """
+    pairs = min(len(times), len(others))
+    return estimate(np.divide(times[:pairs], np.maximum(others[:pairs], _SHORTEST_S)), z=2.58)

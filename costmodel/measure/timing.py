@@ -1,0 +1,202 @@
+"""The noise policy: one timing for each trial, and a race between the finalists."""
+
+import math
+import random
+import statistics
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from ..errors import OutOfBudget, TrialFailure
+from .runner import Program, Runner
+from .statistics import Estimate, estimate, ratio
+
+_SAMPLE_S = 2e-4  # shorter kernels are launched in batches of about this length
+_LARGEST_BATCH = 1000
+_TURN_S = 0.003
+_TIGHT = 0.02
+_FEWEST_SAMPLES = 6
+_MOST_SAMPLES = 200
+_TRIAL_S = 0.15
+_BEATEN, _HOPELESS = 1.25, 10.0  # times the best so far
+_SLOW_CONTROL = 1.25
+_LONG_WAIT = 0.15  # of the elapsed time
+
+TIE = 0.02  # two copies of one binary can differ by this much
+_FEWEST_TURNS = 9
+_RACE_S = 1.0
+_CONTENDED_RACE_S = 5.0
+_MOST_TURNS = 1000
+
+
+@dataclass(frozen=True)
+class Timing:
+    samples: list[float]
+    batch: int
+    control_s: float | None = None
+    disturbed: bool = False
+
+    @property
+    def estimate(self) -> Estimate:
+        return estimate(self.samples)
+
+
+class Timer:
+    def __init__(self, runner: Runner) -> None:
+        self._runner = runner
+        self._controls: list[float] = []
+
+    def time(self, program: Program, guess_s: float, best_s: float) -> Timing:
+        """Time a candidate that its checks have warmed up. A disturbed timing is taken again."""
+        timing = self._sample(program, guess_s, best_s)
+        if timing.disturbed and timing.estimate.low < _HOPELESS * best_s:
+            again = self._sample(program, guess_s, best_s)
+            timing = min(timing, again, key=lambda t: (t.disturbed, t.estimate.median))
+        self._runner.inspect(program)
+        return timing
+
+    def was_slow(self, control_s: float | None) -> bool:
+        """Whether the device, by all that is known now, was slow when the control took this."""
+        usual = statistics.median_low(self._controls or [math.inf])
+        return control_s is not None and control_s > _SLOW_CONTROL * usual
+
+    def _sample(self, program: Program, guess_s: float, best_s: float) -> Timing:
+        runner = self._runner
+        if guess_s < _TURN_S:  # short enough for cold caches and idle threads to matter
+            guess_s = min(runner.sample(program, 3, 1).seconds)
+        batch = min(_LARGEST_BATCH, math.ceil(_SAMPLE_S / max(guess_s, 1e-9)))
+        count = _samples_per_turn(guess_s, batch)
+        controls = [runner.control()]
+        samples: list[float] = []
+        elapsed = waited = 0.0
+        while True:
+            turn = runner.sample(program, count, batch)
+            samples += turn.seconds
+            elapsed, waited = elapsed + turn.elapsed_s, waited + turn.waited_s
+            if _is_enough(samples, elapsed, best_s):
+                break
+        controls.append(runner.control())
+        self._controls += controls
+        disturbed = waited > _LONG_WAIT * elapsed or self.was_slow(max(controls))
+        return Timing(samples, batch, max(controls), disturbed)
+
+
+def _is_enough(samples: list[float], elapsed: float, best_s: float) -> bool:
+    count, now = len(samples), estimate(samples)
+    if now.low > _HOPELESS * best_s or count >= _MOST_SAMPLES:
+        return True
+    if count >= 3 and (now.low > _BEATEN * best_s or elapsed > _TRIAL_S):
+        return True
+    return count >= _FEWEST_SAMPLES and now.is_within(_TIGHT)
+
+
+def _samples_per_turn(seconds: float, batch: int) -> int:
+    return max(1, min(10, int(_TURN_S / max(seconds * batch, 1e-9))))
+
+
+@dataclass(eq=False)
+class Lane:
+    """One finalist in a race. Each of its `times` is the median of one turn."""
+
+    program: Program
+    guess_s: float
+    batch: int
+    times: list[float] = field(default_factory=list)
+    failure: TrialFailure | None = None
+
+    def times_beside(self, lead: "Lane") -> list[float]:
+        """Its times, scaled to stand against the leader's as they did turn by turn."""
+        fair_s = ratio(self.times, lead.times).median * estimate(lead.times).median
+        scale = fair_s / estimate(self.times).median
+        return [seconds * scale for seconds in self.times]
+
+    def beats(self, other: "Lane") -> bool:
+        """Whether it is faster beyond the noise."""
+        if min(len(self.times), len(other.times)) < 3:
+            return False
+        lead = ratio(other.times, self.times)
+        if min(len(self.times), len(other.times)) < _FEWEST_TURNS:
+            return lead.low > _BEATEN
+        return lead.low > 1 and lead.median > 1 + TIE
+
+
+def fastest(lanes: Sequence[Lane]) -> Lane:
+    """Lanes that left a race early met other conditions, so times are compared turn by turn."""
+    longest = max(lanes, key=lambda lane: len(lane.times))
+    stayed = [lane for lane in lanes if len(lane.times) >= len(longest.times) - 1 and lane.times]
+    return min(stayed, key=lambda lane: ratio(lane.times, longest.times).median)
+
+
+def race(runner: Runner, lanes: Sequence[Lane], deadline: float) -> bool:
+    """Time the lanes in turns, in shuffled order. Returns whether other programs got in the way.
+
+    It stops early if a lane fails.
+    """
+    runner.together = [lane.program for lane in lanes]
+    try:
+        contended = _run(runner, lanes, deadline, inspect_each_turn=False)
+        try:
+            for lane in lanes if not any(lane.failure for lane in lanes) else ():
+                runner.inspect(lane.program)
+        except TrialFailure:
+            # The lanes share buffers, so finding the culprit takes a slower, watched race.
+            for lane in lanes:
+                lane.times.clear()
+            contended = _run(runner, lanes, deadline, inspect_each_turn=True)
+            if not any(lane.failure for lane in lanes):
+                for lane in lanes:
+                    lane.failure = TrialFailure(
+                        "memory_error", "a finalist wrote out of bounds once; it may be this one"
+                    )
+        return contended
+    except OutOfBudget:
+        return False
+    finally:
+        runner.together = ()
+
+
+def _run(runner: Runner, lanes: Sequence[Lane], deadline: float, inspect_each_turn: bool) -> bool:
+    running, shuffler = list(lanes), random.Random(0)
+    elapsed = waited = 0.0
+    contended = False
+    for turn in range(1, _MOST_TURNS + 1):
+        started = time.monotonic()
+        shuffler.shuffle(running)
+        for lane in running:
+            try:
+                taken = runner.sample(
+                    lane.program, _samples_per_turn(lane.guess_s, lane.batch), lane.batch
+                )
+                if inspect_each_turn:
+                    runner.inspect(lane.program)
+            except TrialFailure as failure:
+                lane.failure = failure
+                return contended
+            lane.times.append(statistics.median(taken.seconds))
+            elapsed, waited = elapsed + taken.elapsed_s, waited + taken.waited_s
+        contended = waited > _LONG_WAIT * elapsed
+        if 2 * time.monotonic() - started > deadline:  # another turn would not fit
+            break
+        if inspect_each_turn and elapsed < _RACE_S:
+            continue
+        leader = fastest(running)
+        running = [lane for lane in running if not _is_plainly_behind(lane, leader)]
+        if turn >= _FEWEST_TURNS and (
+            elapsed > (_CONTENDED_RACE_S if contended else _RACE_S) or _is_settled(running, leader)
+        ):
+            break
+    return contended
+
+
+def _is_plainly_behind(lane: Lane, leader: Lane) -> bool:
+    behind = ratio(lane.times, leader.times).low
+    turns = len(lane.times)
+    if turns < _FEWEST_TURNS:
+        return turns >= 3 and behind > 3
+    return behind > 1 + TIE
+
+
+def _is_settled(running: Sequence[Lane], leader: Lane) -> bool:
+    if len(running) == 1:
+        return len(leader.times) >= 3 * _FEWEST_TURNS or estimate(leader.times).is_within(_TIGHT)
+    return all(ratio(lane.times, leader.times).is_within(TIE / 2) for lane in running)

@@ -1,0 +1,139 @@
+"""A fresh interpreter that holds one object and runs its methods on request.
+
+It is never a fork, which CUDA and OpenMP do not survive, and it never imports the caller's script.
+"""
+
+import contextlib
+import json
+import resource
+import signal
+import subprocess
+import sys
+import tempfile
+import traceback
+from collections.abc import Callable, Mapping, Sequence
+from multiprocessing.connection import Connection, Pipe
+from typing import Any
+
+from ..errors import SetupError, TrialFailure, explain
+from .nursery import Nursery
+
+_BOOT = (
+    "import json, sys; sys.path[:] = json.loads(sys.argv[1]); "
+    "from costmodel.processes.worker import serve; serve(int(sys.argv[2]))"
+)
+_START_TIMEOUT_S = 120
+_LOG_BYTES = 1 << 16
+
+
+class Worker:
+    """`failure` is the status of a trial whose request raises or kills the process."""
+
+    def __init__(
+        self,
+        nursery: Nursery,
+        make: Callable[[], object],
+        failure: str,
+        prefix: Sequence[str] = (),
+        environment: Mapping[str, str] | None = None,
+    ) -> None:
+        self._nursery = nursery
+        self._failure = failure
+        self._log = tempfile.TemporaryFile(dir=nursery.folder)  # noqa: SIM115
+        self._connection, theirs = Pipe()
+        paths = json.dumps([str(path) for path in sys.path])
+        with theirs:
+            self._process = nursery.start(
+                [*prefix, sys.executable, "-P", "-c", _BOOT, paths, str(theirs.fileno())],
+                environment,
+                pass_fds=[theirs.fileno()],
+                stdout=self._log if prefix else subprocess.DEVNULL,
+                stderr=self._log,
+            )
+        self._connection.send(make)
+        self._is_ready = False
+
+    @property
+    def is_alive(self) -> bool:
+        return self._process.poll() is None
+
+    def request(self, method: str, *args: Any, limit_s: float) -> Any:
+        """Run a method there. After any exception but one that it raised, the worker is dead."""
+        if not self._is_ready:
+            try:
+                self._receive(_START_TIMEOUT_S)
+            except TrialFailure as failure:
+                raise SetupError(f"the worker process did not start: {failure}") from None
+            self._is_ready = True
+        with contextlib.suppress(OSError):  # it has died, and receiving says how
+            self._connection.send((method, args))
+        return self._receive(limit_s)
+
+    def finish(self, limit_s: float) -> tuple[int | None, str]:
+        """Let it end by itself, and give its exit status and what it printed."""
+        self._connection.close()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(limit_s)
+        return self._process.returncode, self._printed()
+
+    def kill(self) -> None:
+        self._nursery.kill(self._process)
+        self._connection.close()
+        self._log.close()
+
+    def _receive(self, limit_s: float) -> Any:
+        try:
+            if not self._nursery.wait(self._process, self._connection.poll, limit_s):
+                raise TrialFailure("timeout", f"it did not end within {limit_s:g} s")
+            try:
+                reply = self._connection.recv() if self._connection.poll() else None
+            except Exception:  # cut short, or garbled by a kernel that trampled the worker's heap
+                reply = None
+            if reply is None:
+                raise self._cause_of_death()
+        except BaseException:
+            self.kill()
+            raise
+        failure, value = reply
+        if failure:
+            raise TrialFailure(failure if failure != "unknown" else self._failure, value)
+        return value
+
+    def _cause_of_death(self) -> TrialFailure:
+        code, printed = self.finish(limit_s=2)
+        if code == -signal.SIGALRM:
+            return TrialFailure("timeout", "a launch did not end within timeout_s")
+        is_memory = code in (-signal.SIGSEGV, -signal.SIGBUS) or "AddressSanitizer" in printed
+        cause = "broke its connection" if code is None else f"exited with status {code}"
+        if code is not None and code < 0:
+            cause = f"was killed by signal {-code} ({signal.strsignal(-code)})"
+        status = "memory_error" if is_memory and self._failure == "runtime_error" else self._failure
+        return TrialFailure(status, f"the process {cause}\n{printed}".strip())
+
+    def _printed(self) -> str:
+        self._log.seek(max(0, self._log.seek(0, 2) - _LOG_BYTES))
+        return self._log.read().decode(errors="replace")
+
+
+def serve(descriptor: int) -> None:
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    # The parent's signal settings are inherited, and a launch's time limit needs this one.
+    signal.signal(signal.SIGALRM, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGALRM])
+    connection = Connection(descriptor)
+    held = connection.recv()()
+    connection.send((None, None))
+    with contextlib.suppress(EOFError, ConnectionError):
+        while True:
+            method, args = connection.recv()
+            connection.send(_attempt(getattr(held, method), args))
+
+
+def _attempt(method: Callable[..., Any], args: Sequence[Any]) -> tuple[str | None, Any]:
+    try:
+        return None, method(*args)
+    except TrialFailure as failure:
+        return failure.status, failure.message
+    except BaseException as error:
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        return "unknown", f"{explain(error)}\n  at {place.filename}, line {place.lineno}"
