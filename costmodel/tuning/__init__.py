@@ -1,0 +1,1 @@
+"""The parts of one tuning call, which `costmodel.tune` puts in order."""

@@ -1,0 +1,126 @@
+"""Learning the problem from one call of the factory, before anything is compiled."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from ..arrays import Layout, arrays_in, layout_of
+from ..backends import Kernel, as_kernels
+from ..errors import SetupError, TrialFailure, TuningError, explain
+from ..features import tiling
+from ..measure.contract import Contract
+from ..measure.job import Job, make_job
+from ..search import Search
+from ..space import Config, Space
+from ..store import Problem
+from ..targets import Target
+from ..values import digest, fields_of, is_number, normalise, normalise_fields
+from .result import Trial
+
+Factory = Callable[[Any], Any]
+# NumPy promises no more, so a finer class would differ between runs of one script.
+_ALIGNMENT_CLASS = 16
+
+
+def call_factory(factory: Factory, config: Any, contract: Contract) -> Job:
+    try:
+        made = factory(config)
+    except SetupError:
+        raise
+    except Exception as error:
+        raise TrialFailure("compile_error", f"the factory raised {explain(error)}") from error
+    kernels = as_kernels(made)
+    for kernel in kernels if not contract.fast_math else ():
+        if options := kernel.fast_math():
+            raise ValueError(
+                f"{kernel.name} is built with {options[0]}, which lets the compiler change "
+                "results; pass fast_math=True to allow it"
+            )
+    return make_job(kernels)
+
+
+def probe(factory: Factory, configs: Iterable[Any], contract: Contract) -> tuple[Any, Job]:
+    """The first config that the factory accepts, and its job."""
+    trials, first_cause = [], None
+    for config in configs:
+        try:
+            return config, call_factory(factory, config, contract)
+        except TrialFailure as failure:
+            first_cause = first_cause or failure.__cause__
+            trials.append(Trial(config, failure.status, error=failure.message))
+    message = f"no config could be made of the {len(trials)} tried: {trials[0].error}"
+    raise TuningError(message, trials) from first_cause
+
+
+def toolchain_of(kernels: Iterable[Kernel]) -> dict[str, str]:
+    return {tool: version for kernel in kernels for tool, version in kernel.toolchain().items()}
+
+
+def problem_of(
+    config: Any, job: Job, name: str | None, shape: dict[str, Any] | None, contract: Contract
+) -> Problem:
+    arrays = _problem_arrays(job)
+    context = {
+        "layout": [
+            [a.dtype.name, list(a.shape), list(a.strides), a.alignment(_ALIGNMENT_CLASS)]
+            for a in arrays
+        ],
+        "contract": contract.as_data(),
+        "toolchain": toolchain_of(job.kernels),
+        "source": digest([identity["source"] for identity in job.identities]),
+    }
+    return Problem(
+        name or "+".join(kernel.name for kernel in job.kernels),
+        Target.detect(job.plan.device),
+        _shape_of(arrays, _scalars(job, normalise_fields(config))) if shape is None else shape,
+        context,
+    )
+
+
+def tiles_from_grid(config: Any, job: Job, problem: Problem) -> dict[str, str]:
+    grid = [blocks for identity in job.identities for blocks in identity.get("grid", ())]
+    return tiling.from_grid(normalise_fields(config), problem.shape, grid)
+
+
+def as_config(baseline: Any, search: Search, space: Space | list[Any]) -> Any:
+    """The baseline as the kind of object that the factory expects."""
+    if baseline in search:
+        return search._own(baseline)
+    if not isinstance(space, Space):
+        return baseline
+    config, wanted = Config(fields_of(baseline)), set(space._parameters)
+    if set(config) != wanted:
+        raise ValueError(f"baseline must set exactly {', '.join(sorted(wanted))}, not {baseline!r}")
+    return config
+
+
+def _problem_arrays(job: Job) -> list[Layout]:
+    """Workspace is left out, because its size may depend on the config."""
+    workspace = {layout_of(a) for k in job.kernels for a in (*k.scratch, *k.zeroed)}
+    results = [layout_of(a) for k in job.kernels for a in (*k.outputs, *k.inouts)]
+    given = [layout_of(a) for kernel in job.kernels for a in arrays_in(kernel.args)]
+    return list(dict.fromkeys([a for a in given if a in results or a not in workspace] + results))
+
+
+def _scalars(job: Job, config: Mapping[str, Any]) -> dict[str, Any]:
+    """Whole numbers among the arguments, apart from those that the config put there."""
+    args = [normalise(a) if is_number(a) else None for k in job.kernels for a in k.args]
+    return {
+        f"arg{position}": value
+        for position, value in enumerate(args)
+        if isinstance(value, int) and value not in config.values()
+    }
+
+
+def _shape_of(arrays: list[Layout], scalars: dict[str, Any]) -> dict[str, Any]:
+    shape: dict[str, Any] = {}
+    match [array.shape for array in arrays]:
+        case [(m, k), (inner, n), out] if k == inner and out == (m, n):
+            shape = {"m": m, "n": n, "k": k}
+        case shapes:
+            for index, extents in enumerate(shapes):
+                shape |= {f"array{index}.{axis}": size for axis, size in enumerate(extents)}
+            shape |= scalars
+    if arrays:
+        shape["dtype"] = arrays[0].dtype.name
+        shape["layout"] = "".join(array.order for array in arrays)
+    return shape

@@ -1,0 +1,95 @@
+"""What a tuning call returns."""
+
+import contextlib
+import functools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from .. import cuda
+from ..arrays import device_index
+from ..backends import Kernel, Launch, chain
+from ..targets import Target
+
+
+@dataclass(frozen=True)
+class Trial:
+    config: Any
+    status: str
+    seconds: float | None = None  # the median for one launch; a finalist's is from its retest
+    error: str | None = None
+    samples: tuple[float, ...] = field(default=(), repr=False)
+    predicted_rank: int | None = None  # among all legal configs, when it was chosen
+    resumed: bool = False  # taken from the store
+    disturbed: bool = False  # timed while the device was busy or slow
+
+
+class Launcher:
+    """Built kernels on the caller's own arrays."""
+
+    def __init__(
+        self, kernels: Sequence[Kernel], binaries: Sequence[bytes], device: str, uses_torch: bool
+    ) -> None:
+        self._kernels, self._binaries = kernels, binaries
+        self._device, self._uses_torch = device, uses_torch
+
+    def __call__(self, stream: Any) -> None:
+        context: contextlib.AbstractContextManager[None] = contextlib.nullcontext()
+        if self._device != "cpu":
+            index = device_index(self._device)
+            context = cuda.on_stream(stream, index, uses_torch=self._uses_torch)
+        with context:
+            self._launch()
+
+    @functools.cached_property
+    def _launch(self) -> Launch:
+        return chain(self._kernels, self._binaries, [kernel.zeroed for kernel in self._kernels])
+
+
+@dataclass(frozen=True)
+class Winner:
+    config: Any
+    seconds: float  # from the retest
+    interval: tuple[float, float]  # 95%, in seconds
+    _launcher: Launcher = field(repr=False, compare=False)
+
+    def run(self, *, stream: Any = None) -> None:
+        """Launch on the caller's own arrays; on a GPU, by default on the current stream."""
+        self._launcher(stream)
+
+
+@dataclass(frozen=True)
+class Cost:
+    """Wall time. The total also has set-up, factory calls and the store in it."""
+
+    rank_s: float
+    compile_s: float
+    check_s: float
+    timing_s: float
+    total_s: float
+
+
+@dataclass(frozen=True)
+class Result:
+    best: Winner
+    trials: list[Trial] = field(repr=False)
+    ties: list[Any]  # other configs that the retest could not tell from the winner
+    baseline: Trial | None
+    speedup: float | None  # over the baseline, from samples taken in turns
+    check: str  # "reference", "baseline", "consensus" or "none"
+    contract: dict[str, Any]
+    cost: Cost
+    name: str
+    shape: dict[str, Any]
+    target: Target
+    space_size: int
+    notes: list[str]
+
+    @property
+    def break_even_calls(self) -> float | None:
+        """Calls after which tuning has paid for itself; infinite if the baseline stays best."""
+        if self.speedup is None:
+            return None
+        saved_s = self.best.seconds * (self.speedup - 1)
+        return math.ceil(self.cost.total_s / saved_s) if saved_s > 0 else math.inf

@@ -1,0 +1,48 @@
+"""A blocked, vectorised float32 matrix product in C."""
+
+from importlib import resources
+from typing import Any
+
+import numpy as np
+
+from ..backends.c import CKernel
+from ..space import Space
+from .base import Case, Workload
+
+SOURCE = resources.files(__package__).joinpath("matmul.c").read_text()
+
+SPACE = Space(
+    mc=[24, 48, 96, 192, 384],
+    nc=[64, 128, 256, 512],
+    kc=[32, 64, 128, 256],
+    mr=[2, 4, 6, 8, 12],
+    nv=[1, 2, 4],
+).require(
+    lambda c: (c.mr + 1) * c.nv < 32, "the register tile must fit in 32 registers", kind="memory"
+)
+
+
+def case(m: int, n: int, k: int) -> Case:
+    rng = np.random.default_rng(0)
+    a, b = rng.standard_normal((m, k), np.float32), rng.standard_normal((k, n), np.float32)
+    out = np.empty((m, n), np.float32)
+
+    def factory(config: Any) -> CKernel:
+        defines = {name.upper(): config[name] for name in config}
+        return CKernel(SOURCE, "matmul", defines=defines, args=(a, b, out, m, n, k), outputs=(out,))
+
+    return Case(factory, a @ b)
+
+
+WORKLOAD = Workload(
+    name="matmul",
+    space=SPACE,
+    default={"mc": 96, "nc": 128, "kc": 128, "mr": 4, "nv": 2},
+    demo_shapes=[
+        {"m": 512, "n": 512, "k": 512},
+        {"m": 1000, "n": 300, "k": 700},
+        {"m": 96, "n": 2048, "k": 384},
+        {"m": 900, "n": 900, "k": 900},
+    ],
+    case=case,
+)

@@ -1,0 +1,126 @@
+"""A stand-in for the parts of CuPy that costmodel uses, in host memory. It is no GPU."""
+
+import contextlib
+import ctypes
+import time
+from types import SimpleNamespace
+
+import numpy as np
+
+
+class MemoryPointer:
+    def __init__(self, block, offset=0):
+        self.block, self.offset = block, offset
+        self.ptr = block.ctypes.data + offset
+
+    def __add__(self, offset):
+        return MemoryPointer(self.block, self.offset + offset)
+
+    def copy_from_device_async(self, src, size):
+        ctypes.memmove(self.ptr, src.ptr, size)
+
+    def memset_async(self, value, size):
+        ctypes.memset(self.ptr, value, min(size, 4096))
+
+
+class ndarray:
+    device = SimpleNamespace(id=0)
+
+    def __init__(self, shape, dtype, memptr, strides=None):
+        self.host = np.ndarray(shape, dtype, memptr.block, memptr.offset, strides)
+        self.data = memptr
+        self.shape, self.strides = self.host.shape, self.host.strides
+        self.dtype, self.nbytes = self.host.dtype, self.host.nbytes
+
+    def __getitem__(self, key):
+        view = self.host[key]
+        pointer = self.data + (view.ctypes.data - self.data.ptr)
+        return ndarray(view.shape, view.dtype, pointer, view.strides)
+
+    @property
+    def __cuda_array_interface__(self):
+        return {**self.host.__array_interface__, "strides": self.strides}
+
+    def set(self, array):
+        self.host[...] = array
+
+    def get(self):
+        return self.host.copy()
+
+    def fill(self, value):
+        self.host.fill(value)
+
+
+def empty(shape, dtype):
+    block = np.zeros(int(np.prod(shape)) * np.dtype(dtype).itemsize, np.uint8)
+    return ndarray(shape, dtype, MemoryPointer(block))
+
+
+def asarray(array):
+    if isinstance(array, ndarray):
+        return array
+    made = empty(array.shape, array.dtype)
+    made.set(array)
+    return made
+
+
+class _Device(contextlib.nullcontext):
+    def __init__(self, index):
+        super().__init__(self)
+
+    def use(self):
+        pass
+
+    synchronize = use
+
+
+class _Event:
+    def record(self):
+        self.seconds = time.perf_counter()
+
+
+class _Stream:
+    def __init__(self, ptr):
+        self.ptr = ptr
+
+    @classmethod
+    def from_external(cls, obj):
+        return cls(obj.__cuda_stream__()[1])
+
+    def __enter__(self):
+        _streams.append(self)
+
+    def __exit__(self, *_):
+        _streams.pop()
+
+
+_streams = [_Stream(0)]
+_PROPERTIES = {
+    "name": b"Test double",
+    "multiProcessorCount": 132,
+    "major": 9,
+    "minor": 0,
+    "sharedMemPerMultiprocessor": 233472,
+    "l2CacheSize": 50 << 20,
+    "warpSize": 32,
+    "memoryBusWidth": 5120,
+}
+
+cuda = SimpleNamespace(
+    Device=_Device,
+    Event=_Event,
+    Stream=_Stream,
+    get_current_stream=lambda: _streams[-1],
+    get_elapsed_time=lambda start, end: (end.seconds - start.seconds) * 1e3,
+    set_allocator=lambda allocator: None,
+    runtime=SimpleNamespace(
+        cudaDevAttrMemoryClockRate=36,
+        memcpyDeviceToHost=2,
+        deviceGetAttribute=lambda attribute, device: 2_619_000,
+        deviceSynchronize=lambda: None,
+        driverGetVersion=lambda: 13050,
+        getDeviceCount=lambda: 1,
+        getDeviceProperties=lambda device: _PROPERTIES,
+        memcpy=lambda dst, src, size, kind: ctypes.memmove(dst, src, size),
+    ),
+)

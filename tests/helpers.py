@@ -1,0 +1,104 @@
+import contextlib
+import csv
+import io
+import time
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+
+import costmodel as cm
+from costmodel import cli, cuda
+from costmodel.paths import default_store
+from costmodel.store import Store
+
+ROOT = Path(__file__).parents[1]
+needs_gpu = pytest.mark.skipif(not cuda.is_available(), reason="needs an NVIDIA GPU")
+
+PRELUDE = """
+#include <math.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+static double now(void) {
+    struct timespec t;
+    clock_gettime(CLOCK_MONOTONIC, &t);
+    return t.tv_sec + t.tv_nsec * 1e-9;
+}
+static void spin(double us) { for (double end = now() + us * 1e-6; now() < end;) {} }
+static void tally(const char *path) { FILE *f = fopen(path, "a"); fputc('.', f); fclose(f); }
+#define EACH for (long i = 0; i < n; i++)
+#define RIGHT EACH out[i] = 2 * x[i];
+"""
+SLOW = "RIGHT spin(200);"
+
+
+class Doubling:
+    """out = 2 * x, where each config is the body of a C function."""
+
+    def __init__(self, n=1000, scale=1.0, flags=()):
+        self.x = (np.random.default_rng(0).standard_normal(n) * scale).astype(np.float32)
+        self.out = np.zeros_like(self.x)
+        self.flags = flags
+
+    def __call__(self, config):
+        return self.kernel(config["body"], self.x, self.out, self.flags)
+
+    @staticmethod
+    def kernel(body, x, out, flags=()):
+        source = f"{PRELUDE} void twice(float *x, float *out, long n) {{ {body} }}"
+        return cm.CKernel(source, "twice", args=(x, out, len(out)), outputs=(out,), flags=flags)
+
+    def tune(self, *bodies, **options):
+        options = {"reference": 2 * self.x, "k": len(bodies), **options}
+        return cm.rank_then_measure(self, [{"body": body} for body in bodies], **options)
+
+
+def by_body(trials):
+    return {trial.config["body"]: trial for trial in trials}
+
+
+def stored_runs(path=None):
+    with Store(path or default_store()) as store:
+        return list(store.runs())
+
+
+def command(*args):
+    """Runs the command line here, and gives its exit status or error, and what it printed."""
+    printed = io.StringIO()
+    with contextlib.redirect_stdout(printed), pytest.raises(SystemExit) as ended:
+        cli.main([str(arg) for arg in args])
+    return ended.value.code, printed.getvalue()
+
+
+def exported(*args):
+    status, text = command("export", *args)
+    assert status == 0
+    return list(csv.DictReader(io.StringIO(text, newline="")))
+
+
+def finished(process):
+    printed = process.communicate(timeout=280)[0]
+    assert process.returncode == 0, printed
+    return printed
+
+
+def leftovers(home):
+    """Processes that were started under this COSTMODEL_HOME."""
+    found = []
+    for process in psutil.process_iter():
+        with contextlib.suppress(psutil.Error):
+            if process.environ().get("COSTMODEL_HOME") == str(home):
+                found.append(process.cmdline())
+    return found
+
+
+def wait_until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.02)

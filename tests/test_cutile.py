@@ -1,0 +1,176 @@
+"""The real cuda-tile and tileiras, with no GPU. Where a driver is needed, it is a double."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import subprocess
+
+import numpy as np
+import pytest
+
+import costmodel as cm
+from costmodel import cuda
+from costmodel.measure.builder import LocalBuilder
+from costmodel.processes import Nursery
+from costmodel.workloads import workload
+
+from .helpers import ROOT, finished, needs_gpu
+
+ct = pytest.importorskip("cuda.tile")
+Size = ct.Constant[int]
+
+
+def build(kernels, gpu="H100", timeout_s=60):
+    with contextlib.closing(Nursery()) as nursery:
+        builder = LocalBuilder(nursery, cm.Target(gpu), timeout_s)
+        with contextlib.closing(builder):
+            return builder.build_all([[kernel] for kernel in kernels])
+
+
+def matmul(**changes):
+    from costmodel.workloads.matmul_cutile import WORKLOAD, describe
+
+    arrays = [np.zeros((512, 512), np.float16) for _ in range(3)]
+    return describe({**WORKLOAD.default, **changes}, *arrays)
+
+
+def test_the_bundled_kernel_compiles_for_three_architectures():
+    cubins = set()
+    for gpu, arch in [("A100", "sm_80"), ("H100", "sm_90"), ("B200", "sm_100")]:
+        for built in build([matmul(), matmul(tm=128, occupancy=2)], gpu):
+            assert built.failure is None
+            assert built.binaries[0].startswith(b"\x7fELF") and arch.encode() in built.binaries[0]
+            cubins.add(built.binaries[0])
+    assert len(cubins) == 6
+
+
+def test_failed_builds_are_data():
+    kernels = [matmul(tm=48), matmul(tm=512, tn=512, tk=256), matmul()]
+    illegal, endless, fine = (built.failure for built in build(kernels, timeout_s=5))
+    assert illegal.status == "compile_error" and "power of two" in illegal.message
+    assert endless.status == "timeout" and fine is None
+
+
+def test_annotations_that_are_strings_travel():
+    @ct.kernel
+    def copy(x, out, tile: Size):
+        ct.store(out, (ct.bid(0),), ct.load(x, (ct.bid(0),), (tile,)))
+
+    x = np.zeros(64, np.float32)
+    assert build([cm.CuTileKernel(copy, grid=4, args=(x, x.copy(), 16))])[0].failure is None
+
+
+def test_a_generated_kernels_identity_follows_its_closure():
+    assert matmul().identity() == matmul().identity() != matmul(tk=16).identity()
+
+
+def test_host_arrays_are_refused():
+    with pytest.raises(cm.SetupError, match="runs on an NVIDIA GPU"):
+        cm.rank_then_measure(lambda _: matmul(), [1])
+
+
+@pytest.mark.skipif(cuda.is_available(), reason="needs a machine with no GPU")
+def test_gpu_arrays_with_no_gpu():
+    class Foreign:
+        @property
+        def __cuda_array_interface__(self):
+            return {"shape": (4,), "typestr": "<f4", "data": (4096, False), "version": 3}
+
+    with pytest.raises(cm.SetupError, match=r"GPU|'gpu' extra"):
+        cm.rank_then_measure(lambda _: cm.Call(print, args=(Foreign(),)), [1])
+
+
+@pytest.fixture
+def on_doubles(script, tmp_path):
+    doubles = ROOT / "tests" / "doubles"
+    library = tmp_path / "libcuda.so.1"
+    subprocess.run(["cc", "-shared", "-fPIC", doubles / "libcuda.c", "-o", library], check=True)
+    return lambda text: finished(
+        script(
+            text,
+            LD_LIBRARY_PATH=str(tmp_path),
+            PYTHONPATH=os.pathsep.join([str(doubles), str(ROOT)]),
+            DOUBLE_LAUNCH_LOG=str(tmp_path / "launches"),
+            CUDA_TILE_CACHE_DIR=str(tmp_path / "cutile"),
+        )
+    )
+
+
+def test_the_real_launcher_finds_what_was_built_ahead(on_doubles, tmp_path):
+    printed = on_doubles("""
+    import linecache, cupy, numpy as np, cuda.tile as ct, cuda.tile._compile, costmodel as cm
+    from typing import Annotated
+
+    cell = '''
+    Rows = Annotated[ct.Array, ct.ArrayAnnotation(static_shape_dims=(0,), index_dtype=ct.int64)]
+    @ct.kernel
+    def plain(x, out, scale, flag, tile: ct.Constant[int]):
+        ct.store(out, (0, 0), ct.load(x, (0, 0), (tile, tile)) * scale)
+    @ct.kernel
+    def fancy(x: Rows, out, scale, flag: ct.ScalarInt64, tile: ct.Constant[tuple[int, int]]):
+        ct.store(out, (0, 0), ct.load(x, (0, 0), tile) * scale)
+    '''
+    linecache.cache["<cell>"] = (len(cell), None, cell.splitlines(True), "<cell>")
+    exec(compile(cell, "<cell>", "exec"))
+    whole, out = cupy.asarray(np.ones((64, 64), "f4")), cupy.asarray(np.ones((32, 48), "f4"))
+    cuda.tile._compile.compile_cubin = None  # so that this process can only use the disk cache
+
+    for kernel, args in [
+        (plain, (whole, out, 2.0, True, 16)),
+        (plain, (whole[1:, 1::3], out, 2, 3, 16)),
+        (plain, (whole[:1], out[:, :1], 2, 3, 16)),
+        (fancy, (whole, out, 2.0, 3, (16, 8))),
+    ]:
+        made = cm.CuTileKernel(kernel, grid=(1,), args=args, inouts=out, hints={"occupancy": 2})
+        result = cm.rank_then_measure(lambda _: made, [1], reference=out, store=False)
+        result.best.run(stream=7)
+    print(result.name, result.target.arch, result.target.bandwidth_gb_s)
+    """)
+    assert printed == "fancy sm_90 3352\n"
+    assert (tmp_path / "launches").read_text().count("launch") > 20
+
+
+def test_the_checks_work_through_the_gpu_device_layer(on_doubles):
+    printed = on_doubles("""
+    import cupy, numpy as np, costmodel as cm
+    x, out = cupy.asarray(np.ones(64, "f4")), cupy.asarray(np.ones(128, "f4"))[::2]
+    streams = []
+
+    def twice(fault, x, out):
+        streams.append(cupy.cuda.get_current_stream().ptr)
+        assert x.host[0] == 1
+        out.host[:] += x.host * (fault != "wrong")
+        x.host[:] *= 2
+        if fault == "overrun":
+            out.data.block[out.data.offset + 4 * 128] ^= 1
+
+    factory = lambda f: cm.Call(twice, args=(f, x, out), outputs=out, zeroed=out, inouts=x)
+    faults = ["right", "wrong", "overrun"]
+    result = cm.rank_then_measure(factory, faults, reference=(x, 2 * x.get()))
+    result.best.run(stream=7)
+    print(sorted((t.config, t.status) for t in result.trials), streams, x.get()[0], out.get()[0])
+    """)
+    statuses = [("overrun", "memory_error"), ("right", "ok"), ("wrong", "wrong_result")]
+    assert printed == f"{statuses} [7] 2.0 1.0\n"
+
+
+def test_the_double_offers_nothing_that_cupy_lacks():
+    from .doubles import cupy as double
+
+    real = pytest.importorskip("cupy")
+    for ours, theirs in [
+        (double.cuda, real.cuda),
+        (double.cuda.runtime, real.cuda.runtime),
+        (double.MemoryPointer, real.cuda.MemoryPointer),
+        (double.ndarray, real.ndarray),
+        (double.cuda.Stream, real.cuda.Stream),
+        (double.cuda.Device, real.cuda.Device),
+    ]:
+        assert {name for name in vars(ours) if name[0] != "_"} <= set(dir(theirs))
+
+
+@needs_gpu
+def test_matmul_on_a_gpu():
+    result = workload("matmul_cutile").tune({"m": 500, "n": 264, "k": 328}, k=4)
+    assert {trial.status for trial in result.trials} == {"ok"} and result.target.kind == "gpu"

@@ -1,0 +1,38 @@
+import os
+
+import pytest
+
+import costmodel as cm
+
+
+def test_this_cpu_is_detected():
+    cpu = cm.Target.detect("cpu")
+    assert cpu.kind == "cpu" and cpu.name
+    assert 1 <= cpu.cores <= os.cpu_count()
+    assert cpu.vector_bits in (128, 256, 512)
+    if os.path.exists("/sys/devices/system/cpu/cpu0/cache/index0/size"):
+        assert 8192 <= cpu.l1_bytes < cpu.l2_bytes
+
+
+@pytest.mark.parametrize(
+    ("spellings", "cores", "arch"),
+    [
+        (["A100", "a100", "NVIDIA A100-SXM4-40GB", "NVIDIA_A100-PCIE-40GB"], 108, "sm_80"),
+        (["H100", "NVIDIA H100 80GB HBM3", "h100-sxm5", "H100SXM"], 132, "sm_90"),
+        (["H100 PCIe", "NVIDIA H100 PCIe"], 114, "sm_90"),
+        (["RTX_2080_Ti", "NVIDIA GeForce RTX 2080 Ti", "rtx2080ti"], 68, "sm_75"),
+        (["RTX_3060_laptop", "NVIDIA GeForce RTX 3060 Laptop GPU"], 30, "sm_86"),
+        (["RTX_Titan", "NVIDIA TITAN RTX"], 72, "sm_75"),
+        (["A10", "NVIDIA A10"], 72, "sm_86"),
+        (["MI250X", "AMD Instinct MI250X"], 110, None),
+    ],
+)
+def test_usual_spellings_are_one_target(spellings, cores, arch):
+    [target] = {cm.Target(name) for name in spellings}
+    assert (target.cores, target.arch, target.kind) == (cores, arch, "gpu")
+
+
+@pytest.mark.parametrize("name", ["Quantum 9", "RTX 3080 Ti", "A1000", "GTX TITAN X", "Titan V"])
+def test_an_unknown_name_has_unknown_properties(name):
+    assert cm.Target(name).cores is None
+    assert cm.Target(name, cores=7).cores == 7
