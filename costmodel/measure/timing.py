@@ -24,6 +24,7 @@ _LONG_WAIT = 0.15  # of the elapsed time
 
 TIE = 0.02  # two copies of one binary can differ by this much
 _FEWEST_TURNS = 9
+_FEWEST_QUIET_TURNS = 3
 _RACE_S = 1.0
 _CONTENDED_RACE_S = 5.0
 _MOST_TURNS = 1000
@@ -159,6 +160,8 @@ def _run(runner: Runner, lanes: Sequence[Lane], deadline: float, inspect_each_tu
     running, shuffler = list(lanes), random.Random(0)
     elapsed = waited = 0.0
     contended = False
+    every: dict[Lane, list[float]] = {lane: [] for lane in lanes}
+    quiet: dict[Lane, list[float]] = {lane: [] for lane in lanes}
     for turn in range(1, _MOST_TURNS + 1):
         started = time.monotonic()
         shuffler.shuffle(running)
@@ -172,18 +175,27 @@ def _run(runner: Runner, lanes: Sequence[Lane], deadline: float, inspect_each_tu
             except TrialFailure as failure:
                 lane.failure = failure
                 return contended
-            lane.times.append(statistics.median(taken.seconds))
+            every[lane].append(statistics.median(taken.seconds))
+            lane.times = every[lane]
+            if taken.waited_s <= _LONG_WAIT * taken.elapsed_s:
+                quiet[lane].append(every[lane][-1])
             elapsed, waited = elapsed + taken.elapsed_s, waited + taken.waited_s
         contended = waited > _LONG_WAIT * elapsed
+        # Threads that wait for one another take a time slice, whatever the kernel.
+        quiet_turns = min(len(quiet[lane]) for lane in running)
+        if contended and quiet_turns >= _FEWEST_QUIET_TURNS:
+            for lane in running:
+                lane.times = quiet[lane][:quiet_turns]
         if 2 * time.monotonic() - started > deadline:  # another turn would not fit
             break
         if inspect_each_turn and elapsed < _RACE_S:
             continue
-        leader = fastest(running)
-        running = [lane for lane in running if not _is_plainly_behind(lane, leader)]
-        if turn >= _FEWEST_TURNS and (
-            elapsed > (_CONTENDED_RACE_S if contended else _RACE_S) or _is_settled(running, leader)
-        ):
+        if not contended or quiet_turns >= _FEWEST_QUIET_TURNS:
+            leader = fastest(running)
+            running = [lane for lane in running if not _is_plainly_behind(lane, leader)]
+            if len(leader.times) >= _FEWEST_TURNS and _is_settled(running, leader):
+                break
+        if turn >= _FEWEST_TURNS and elapsed > (_CONTENDED_RACE_S if contended else _RACE_S):
             break
     return contended
 

@@ -1,7 +1,6 @@
 """Choosing the winner: the finalists are checked again and retested side by side."""
 
 import contextlib
-import dataclasses
 import math
 import time
 from dataclasses import dataclass
@@ -15,6 +14,7 @@ from .vetting import Vetting
 _ALWAYS, _MOST = 3, 8  # finalists
 _IN_REACH, _CLOSE = 4.0, 1.1  # times the best
 _SENTINEL_REACH = 20.0
+_WAIT_S = 0.02  # what waiting for a core can add to every sample, however short the kernel
 _DRIFT = 1.25
 _MOST_RACES = 3
 _FEWEST_CHECKS, _MOST_CHECKS, _CHECKS_S = 4, 32, 0.04
@@ -37,7 +37,7 @@ class Final:
 
     def decide(self) -> Verdict | None:
         """None if no config is left standing."""
-        self._mark_slow_spells()
+        self._bench.mark_slow_spells(self._ledger)
         while finalists := self._finalists():
             lanes = self._race(finalists)
             if lanes is None or not all(entry.passed for entry in finalists):
@@ -51,24 +51,19 @@ class Final:
     def _is_late(self) -> bool:
         return time.monotonic() > self._deadline
 
-    def _mark_slow_spells(self) -> None:
-        """Only now is it known how fast the control kernel usually is."""
-        for entry in self._ledger.ranked():
-            timing = None if entry.is_resumed else entry.timing
-            if timing and self._bench.timer.was_slow(timing.control_s):
-                entry.timing = dataclasses.replace(timing, disturbed=True)
-                self._ledger.update(entry)
-
     def _finalists(self) -> list[Entry]:
         ranked = self._ledger.ranked()
         if not ranked:
             return []
         best_s = ranked[0].seconds
-        chosen = [entry for entry in ranked[:_ALWAYS] if entry.seconds < _IN_REACH * best_s]
-        for entry in ranked[_ALWAYS:]:
+        chosen: list[Entry] = []
+        for place, entry in enumerate(ranked):
             assert entry.timing
-            is_doubtful = entry.timing.disturbed and min(entry.timing.samples) < 2 * best_s
-            if len(chosen) < _MOST and (entry.seconds < _CLOSE * best_s or is_doubtful):
+            reach_s = (_IN_REACH if place < _ALWAYS else _CLOSE) * best_s
+            is_doubtful = (
+                entry.timing.disturbed and min(entry.timing.samples) < 2 * best_s + _WAIT_S
+            )
+            if len(chosen) < _MOST and (entry.seconds < reach_s or is_doubtful):
                 chosen.append(entry)
         # The earliest trial shows whether the device has changed speed since.
         early = [entry for entry in self._ledger if entry.seconds < _SENTINEL_REACH * best_s]
