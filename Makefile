@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
+COMMA := ,
 # NVIDIA publishes cuda-tile and CuPy for Linux and Windows only.
-EXTRAS := $(if $(filter Linux,$(shell uname -s)),dev$(shell echo ,)gpu,dev)
+EXTRAS := $(if $(filter Linux,$(shell uname -s)),dev$(COMMA)gpu,dev)$(COMMA)peers
 
 .PHONY: demo test lint
 

@@ -35,6 +35,10 @@ class Column:
         codes = np.fromiter(map(code_of.__getitem__, keys), np.int32, len(keys))
         return cls([level for _, level in levels.values()], codes)
 
+    @property
+    def varies(self) -> bool:
+        return bool(len(self.codes)) and bool(self.codes.min() < self.codes.max())
+
     def spread(self, per_level: Iterable[float]) -> np.ndarray:
         """Turn one number per level into one per row, with NaN where the value is absent."""
         return np.array([*per_level, np.nan], np.float32)[self.codes]
@@ -64,6 +68,17 @@ class Table:
     def take(self, rows: np.ndarray) -> "Table":
         columns = {n: Column(c.levels, c.codes[rows]) for n, c in self.columns.items()}
         return Table(columns, len(rows))
+
+    def compact(self) -> "Table":
+        """Without the levels and columns that no row has."""
+        columns = {}
+        for name, column in self.columns.items():
+            used = np.flatnonzero(np.bincount(column.codes + 1)[1:])
+            renumbered = np.full(len(column.levels) + 1, ABSENT, np.int32)
+            renumbered[used] = np.arange(len(used))
+            if len(used):
+                columns[name] = Column([column.levels[i] for i in used], renumbered[column.codes])
+        return Table(columns, self.rows)
 
     def record(self, row: int) -> dict[str, Any]:
         return {n: c.levels[c.codes[row]] for n, c in self.columns.items() if c.codes[row] >= 0}

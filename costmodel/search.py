@@ -2,16 +2,14 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
-from .errors import STATUSES
-from .features import Extractor, Rows
-from .model.history import History
-from .model.prior import Prior
+from .errors import STATUSES, warn
+from .features import Extractor
 from .model.ranker import Ranker
-from .paths import StrPath
+from .model.sources import ModelChoice, first_belief
 from .space import Candidates, Space
 from .store import Journal, Problem, Run, StoreChoice
 from .targets import Target, as_target
@@ -21,10 +19,11 @@ from .values import normalise_fields, positive_number, whole_number
 class Search:
     """Ranks the configs of one problem, and learns from every time that it is told.
 
-    With no `model` it starts from what the store holds under `name`, on any shape and target.
-    `store=False` neither reads nor writes a store. `tiles` maps a parameter to the dimension of
-    `shape` that it divides, and each of `extractors` maps config, shape and target to a dict of
-    further features. One search belongs to one thread at a time.
+    With no `model` it starts from what the store holds under `name`, on any shape and target, and
+    from the shipped models; `model=False` leaves those out. `store=False` neither reads nor writes
+    a store. `tiles` maps a parameter to the dimension of `shape` that it divides, and each of
+    `extractors` maps config, shape and target to a dict of further features. `context` is whatever
+    else the times depend on, such as a compiler's version. A search is for one thread at a time.
     """
 
     def __init__(
@@ -35,25 +34,24 @@ class Search:
         shape: Mapping[str, Any] | None = None,
         target: Target | str | None = None,
         store: StoreChoice = None,
-        model: StrPath | Literal[False] | None = None,
+        model: ModelChoice = None,
         seed: int = 0,
         tiles: Mapping[str, str] | None = None,
         extractors: Sequence[Extractor] = (),
+        context: Mapping[str, Any] | None = None,
     ) -> None:
         seed = whole_number("seed", seed, least=0)
         device = as_target("unknown" if target is None else target)
         self._candidates = Candidates(space, shape or {}, device)
         table = self._candidates.table
         name = check_name(name) or f"kernel({', '.join(table.columns)})"
-        self._problem = Problem(name, device, check_shape(shape))
+        self._problem = Problem(name, device, check_shape(shape), normalise_fields(context or {}))
         self._journal = Journal(store)
-        times = self._journal.read(lambda opened: opened.times(name))
-        history = History.of(times) if times else None
-        prior = None
-        if history and len(history) > 1:
-            rows = Rows(table, [self._problem.shape], [device], np.zeros(1, int))
-            prior = Prior.fit(history, tiles or {}, extractors).predict(rows, extractors)
-        self._ranker = Ranker(table, prior, seed)
+        tiles = check_tiles(tiles, table.columns, self._problem.shape)
+        belief = first_belief(model, self._journal, table, self._problem, tiles, extractors)
+        self._ranker = Ranker(table, belief, seed)
+        self._has_own_history = bool(belief and belief.is_own)
+        self.notes: list[str] = []
 
     @property
     def size(self) -> int:
@@ -72,6 +70,12 @@ class Search:
         """The best untried configs, best first; fewer than `count` when the space runs out."""
         chosen = self._ranker.choose(whole_number("count", count, least=0))
         return [self._candidates.config(index) for index in chosen]
+
+    def _explore(self, count: int) -> list[Any]:
+        """The untried configs that the model is least sure of."""
+        return [
+            self._candidates.config(index) for index in self._ranker.choose(count, explore=True)
+        ]
 
     def tell(
         self,
@@ -101,6 +105,13 @@ class Search:
             text = None if error is None else str(error)
             run = Run(self._problem, fields, status, seconds, text, bool(disturbed))
             self._journal.write(lambda store: store.add([run]))
+        if self._has_own_history and not self.notes and self._ranker.is_misled:
+            self.notes.append(
+                f"the history of {self._problem.kernel} has stopped predicting its times on "
+                f"{self._problem.target.name}, as after a new compiler or on another device; "
+                "the search leans on it less"
+            )
+            warn(self.notes[0])
 
     def predicted_rank(self, config: Any) -> int | None:
         """Where the last `ask` expected a config to come among all; None if it had no opinion."""
@@ -114,6 +125,18 @@ def check_name(name: str | None) -> str | None:
     if name is not None and (not isinstance(name, str) or not name.strip()):
         raise ValueError(f"name must be some text, not {name!r}")
     return name
+
+
+def check_tiles(
+    tiles: Mapping[str, str] | None, parameters: Iterable[str], shape: Mapping[str, Any]
+) -> dict[str, str]:
+    if tiles is not None and not isinstance(tiles, Mapping):
+        raise TypeError(f"tiles must be a mapping, such as {{'tm': 'm'}}, not {tiles!r}")
+    for parameter, dimension in (tiles or {}).items():
+        for name, known, kind in ((parameter, parameters, "space"), (dimension, shape, "shape")):
+            if str(name).partition("[")[0] not in known:
+                raise ValueError(f"tiles names {name!r}, but the {kind} has: {', '.join(known)}")
+    return dict(tiles or {})
 
 
 def check_shape(shape: Mapping[str, Any] | None) -> dict[str, Any]:

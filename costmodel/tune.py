@@ -8,18 +8,16 @@ from .errors import OutOfBudget, warn
 from .features import Extractor
 from .measure.builder import parallel_builds
 from .measure.contract import Contract
-from .measure.referee import Referee
 from .paths import StrPath
-from .search import Search, check_name, check_shape
-from .space import Space, as_list, first_guesses
-from .store import Journal, StoreChoice
-from .tuning.bench import Bench, Stopwatch
+from .space import Space
+from .store import StoreChoice
 from .tuning.conclusion import conclude
 from .tuning.final import Final
-from .tuning.ledger import Entry, Ledger
-from .tuning.problem import Factory, as_config, probe, problem_of, tiles_from_grid
+from .tuning.ledger import Entry
+from .tuning.problem import Factory, as_config
 from .tuning.result import Result, Trial
 from .tuning.resume import resume
+from .tuning.session import Session
 from .tuning.vetting import Vetting
 from .values import positive_number, whole_number
 
@@ -58,63 +56,51 @@ def rank_then_measure(
     `timeout_s` limits one build or launch, and `budget_s` the whole call. docs/api.md explains
     every keyword. Raises `TuningError` if no config passes.
     """
-    stopwatch = Stopwatch()
-    if not callable(factory):
-        raise TypeError(f"factory must be a function from config to kernel, not {factory!r:.80}")
     k, timeout_s = whole_number("k", k, least=1), positive_number("timeout_s", timeout_s)
     budget_s = math.inf if budget_s is None else positive_number("budget_s", budget_s)
     contract = Contract(rtol, atol, bool(exact), bool(fast_math))
-    space = space if isinstance(space, Space) else as_list(space)
-    journal, fields = Journal(store), None if shape is None else check_shape(shape)
+    session = Session(
+        factory,
+        space,
+        contract=contract,
+        reference=reference,
+        shape=shape,
+        name=name,
+        store=store,
+        timeout_s=timeout_s,
+        on_trial=on_trial,
+        model=model,
+        seed=seed,
+        tiles=tiles,
+        extractors=extractors,
+    )
+    vetting = Vetting(also_check, sanitize, contract, session.device)
+    vetting.validate(session.first)
 
-    first, job = probe(factory, first_guesses(space, shape), contract)
-    problem = problem_of(first, job, check_name(name), fields, contract)
-    referee = Referee(contract, reference)
-    referee.validate(job.plan)
-    vetting = Vetting(also_check, sanitize, contract, job.plan.device)
-    vetting.validate(first)
-
-    with Bench(factory, referee, job.plan.device, problem.target, timeout_s, stopwatch) as bench:
-        with stopwatch("rank"):
-            search = Search(
-                space,
-                name=problem.kernel,
-                shape=problem.shape if shape is None else shape,
-                target=problem.target,
-                store=store if journal.is_readable() else False,
-                model=model,
-                seed=seed,
-                tiles=tiles_from_grid(first, job, problem) if tiles is None else tiles,
-                extractors=extractors,
-            )
-        ledger, notes = Ledger(problem, search, journal), []
-
-        def measure(entries: list[Entry]) -> None:
-            for entry in bench.measure(entries, ledger):
-                if on_trial:
-                    on_trial(entry.as_trial())
-
+    with session:
+        bench, search, ledger = session.bench, session.search, session.ledger
+        started, notes = session.stopwatch.started, []
         if baseline is not None:
-            measure([Entry(as_config(baseline, search, space), is_baseline=True)])
+            session.measure([Entry(as_config(baseline, search, session.space), is_baseline=True)])
             if failure := ledger.entries[0].failure:
                 warn(f"the baseline failed with {failure.status}: {failure}")
         wanted = k + len(ledger.entries)
-        bench.nursery.deadline = stopwatch.started + _SEARCH_SHARE * budget_s
+        bench.nursery.deadline = started + _SEARCH_SHARE * budget_s
         try:
             if not fresh:
                 resume(bench, ledger, search, k)
             while left := wanted - len(ledger.entries):
-                with stopwatch("rank"):
+                with session.stopwatch("rank"):
                     configs = search.ask(min(left, _round_size(k, k - left)))
                 if not configs:
                     break
-                measure([Entry(config, search.predicted_rank(config)) for config in configs])
+                session.measure([Entry(c, search.predicted_rank(c)) for c in configs])
         except OutOfBudget:
             notes.append(f"budget_s ended the search after {len(ledger.entries)} trials")
 
-        final = Final(bench, ledger, vetting, stopwatch.started + budget_s)
+        final = Final(bench, ledger, vetting, started + budget_s)
         verdict = final.decide()
-        return conclude(bench, ledger, verdict, search.size, notes + final.notes)
+        return conclude(bench, ledger, verdict, search.size, search.notes + notes + final.notes)
 
 
 def _round_size(k: int, done: int) -> int:

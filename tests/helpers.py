@@ -1,6 +1,7 @@
 import contextlib
 import csv
 import io
+import os
 import time
 from pathlib import Path
 
@@ -14,6 +15,8 @@ from costmodel.paths import default_store
 from costmodel.store import Store
 
 ROOT = Path(__file__).parents[1]
+RECORDED = Path(os.environ.get("COSTMODEL_RECORDED", ROOT / "../shared/data"))
+needs_recorded = pytest.mark.skipif(not RECORDED.is_dir(), reason="needs the recorded GPU timings")
 needs_gpu = pytest.mark.skipif(not cuda.is_available(), reason="needs an NVIDIA GPU")
 
 PRELUDE = """

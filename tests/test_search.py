@@ -5,28 +5,8 @@ import pytest
 
 import costmodel as cm
 
+from .bowl import SPACE, TILES, quality, run, seconds
 from .helpers import stored_runs
-
-TILES = [4, 8, 16, 32, 64, 128, 256, 512]
-SPACE = cm.Space(tm=TILES, tn=TILES, unroll=[1, 2, 4, 8], order=["rows", "columns"])
-
-
-def seconds(config, m=1024):
-    """A made-up bowl whose bottom moves with the shape."""
-    off = math.log2(config["tm"] * 16 / m) ** 2 + math.log2(config["tn"] / 32) ** 2
-    return m * 1e-6 * (1 + 0.2 * off + 0.3 / config["unroll"] + 0.3 * (config["order"] == "rows"))
-
-
-def quality(configs, m=1024):
-    return min(seconds(c, m) for c in SPACE) / min(seconds(c, m) for c in configs)
-
-
-def run(search, count, m=1024):
-    tried = []
-    for _ in range(count):
-        tried += search.ask(1)
-        search.tell(tried[-1], seconds(tried[-1], m))
-    return tried
 
 
 def teach(name="bowl", sizes=(256, 512, 2048, 4096), count=40):
@@ -53,9 +33,7 @@ def test_first_picks_are_spread_and_seeded():
 
 def test_it_learns_within_a_search():
     ours = [quality(run(cm.Search(SPACE, store=False, seed=seed), 20)) for seed in range(8)]
-    configs, rng = list(SPACE), np.random.default_rng(0)
-    random = [quality(rng.choice(configs, 20)) for _ in range(40)]
-    assert np.mean(ours) > np.mean(random) + 0.05
+    assert np.mean(ours) > 0.95
 
 
 @pytest.mark.parametrize("target", ["A100", "H100", "Some other chip"])

@@ -1,5 +1,6 @@
 """The `costmodel` command. Each subcommand imports what it needs when it runs."""
 
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -7,10 +8,13 @@ from collections.abc import Sequence
 import typer
 
 from ..errors import SetupError, StoreError, TuningError
+from .collect import collect
 from .demo import demo
 from .doctor import doctor
+from .evaluate import evaluate
 from .reproduce import reproduce
-from .transfer import export
+from .train import train
+from .transfer import export, import_files
 
 app = typer.Typer(
     help="A kernel autotuner that ranks configurations and measures only the best few.",
@@ -18,11 +22,14 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (demo, doctor, export, reproduce):
+for command in (demo, doctor, collect, train, evaluate, export, reproduce):
     app.command()(command)
+app.command("import")(import_files)
 
 
 def main(args: Sequence[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # names may be beyond the locale
     try:
         app(args, prog_name="costmodel")
     except BrokenPipeError:

@@ -1,7 +1,7 @@
 """Options and displays that several subcommands share."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from rich.console import Console
@@ -10,10 +10,14 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from ..paths import default_store
 
 if TYPE_CHECKING:
+    from ..model.history import History
     from ..store import Store
 
 StoreOption = Annotated[Path | None, typer.Option(help="The store. By default, your own.")]
 KernelOption = Annotated[str | None, typer.Option(help="Only the kernel with this name.")]
+TilesOption = Annotated[
+    str | None, typer.Option(help="Which parameter divides which dimension, as in tm=m,tn=n.")
+]
 
 
 def open_store(path: Path | None) -> "Store":
@@ -21,6 +25,43 @@ def open_store(path: Path | None) -> "Store":
     from ..store import Store
 
     return Store(path or default_store(), create=path is None and not default_store().exists())
+
+
+def read_histories(path: Path | None, kernel: str | None) -> dict[str, "History"]:
+    """The kernels that something can be learned from. It is an error if there are none."""
+    from ..model.history import History
+
+    with open_store(path) as store, store.reading():
+        names = store.kernels()
+        if kernel is not None and kernel not in names:
+            raise ValueError(f"the store has no kernel {kernel!r}; it has: {', '.join(names):.500}")
+        found = {name: History.of(store.times(name)) for name in names if kernel in (None, name)}
+    if usable := {name: history for name, history in found.items() if history.is_instructive}:
+        return usable
+    cause = "no problem with runs of two configs, one of which passed" if names else "no runs"
+    raise ValueError(f"the store {store.path} has {cause}; `collect` and `import` add some")
+
+
+def tiles_for(histories: dict[str, "History"], text: str | None) -> dict[str, str]:
+    tiles = {}
+    for entry in (text or "").replace(",", " ").split():
+        parameter, _, dimension = entry.partition("=")
+        column = parameter.partition("[")[0]
+        if not any(
+            column in h.configs.columns and dimension in h.dimensions for h in histories.values()
+        ):
+            raise ValueError(f"--tiles has {entry!r}, which is no kernel's PARAMETER=DIMENSION")
+        tiles[parameter] = dimension
+    return tiles
+
+
+def parse_shape(text: str) -> dict[str, Any]:
+    from ..values import normalise
+
+    pairs = [entry.partition("=") for entry in text.replace(",", " ").split()]
+    if not all(name and value for name, _, value in pairs):
+        raise ValueError(f"a shape is written as in m=512,n=64, not as {text!r}")
+    return {name: normalise(value) for name, _, value in pairs}
 
 
 def progress_bar(console: Console) -> Progress:

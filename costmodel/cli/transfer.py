@@ -1,16 +1,59 @@
-"""`costmodel export`."""
+"""`costmodel import` and `costmodel export`."""
 
 import io
 import sys
+from pathlib import Path
+from typing import Annotated
 
-from .common import KernelOption, StoreOption, open_store
+import typer
+
+from ..paths import default_store
+from .common import KernelOption, StoreOption, open_store, parse_shape
 
 
-def export(store: StoreOption = None, kernel: KernelOption = None) -> None:
+def import_files(
+    files: Annotated[list[Path], typer.Argument(help="Up to 512 MiB each, decompressed.")],
+    kernel: Annotated[str | None, typer.Option(help="Store the runs under this name.")] = None,
+    target: Annotated[str | None, typer.Option(help="The device that they ran on.")] = None,
+    shape: Annotated[str | None, typer.Option(help="Their shape, as in m=512,n=64.")] = None,
+    store: StoreOption = None,
+) -> None:
+    """Add runs from Kernel Tuner caches, T4 files, Helion or AutoHeuristic logs, or plain CSV.
+
+    The files may be gzipped or zipped. If one cannot be read, nothing is stored.
+    """
+    from ..importers import Given, read_file
+    from ..store import Store
+
+    path, spellings = (store or default_store()).expanduser(), set()
+    if path.exists():
+        with Store(path) as opened:
+            spellings = opened.names(kernel)
+    names = (name and name.strip() for name in (kernel, target))
+    given = Given(next(names), next(names), parse_shape(shape or ""), sorted(spellings))
+    harvests = [harvest for file in files for harvest in read_file(file, given)]
+    with Store(path, create=True) as opened, opened.writing():
+        added = [opened.add(harvest.runs) for harvest in harvests]
+    for harvest, count in zip(harvests, added, strict=True):
+        if not harvest.format:
+            print(f"{harvest.name}: skipped, as it holds no results")
+            continue
+        skipped = "".join(f"; skipped {n:,} {what}" for what, n in harvest.skipped.items())
+        print(
+            f"{harvest.name}: {harvest.format} with {len(harvest.runs):,} runs, "
+            f"{count:,} of them new{skipped}"
+        )
+
+
+def export(
+    store: StoreOption = None,
+    kernel: KernelOption = None,
+    details: Annotated[bool, typer.Option(help="Each trial's samples, flags and layout.")] = True,
+) -> None:
     """Print the stored trials as CSV."""
     from ..store.export import export_csv
 
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace", newline="")
     with open_store(store) as opened:
-        export_csv(opened, sys.stdout, kernel)
+        export_csv(opened, sys.stdout, kernel, details)

@@ -1,5 +1,6 @@
 """Numbers from config, shape and target. No feature depends on what a kernel is called."""
 
-from .recipe import Extractor, Recipe, Rows, as_matrix
+from .plain import Features
+from .recipe import Extractor, Recipe, Rows, as_matrix, related_pairs
 
-__all__ = ["Extractor", "Recipe", "Rows", "as_matrix"]
+__all__ = ["Extractor", "Features", "Recipe", "Rows", "as_matrix", "related_pairs"]

@@ -8,14 +8,21 @@ import numpy as np
 from . import names
 from .plain import Features
 
-GENERIC = "physics."  # features with this prefix mean the same for every kernel
+# With these features a config can only get faster (1) or slower (-1), whatever the kernel.
+TRENDS = {"estimate": 1, "efficiency": 1, "waste": -1, "wave_fill": 1}
+_UNKNOWN = np.full(1, np.nan, np.float32)
+_TYPICAL_CORES = 64
+# What one step of a block's loop costs, in the time of loading one element.
+_MULTIPLY_ADD = 1 / 48
+_LATENCY = 6000
+_ACCUMULATORS = 128  # half of the registers that a GPU thread may have
 
 
 def per_tile(tiles: Mapping[str, str], config: Features, shape: Features) -> Features:
     found = {}
     for parameter, dimension in tiles.items():
         if parameter in config and dimension in shape:
-            tile, extent = config[parameter], shape[dimension]
+            tile, extent = _covered(parameter, config), shape[dimension]
             count = np.ceil(extent / tile)
             found[f"count({parameter})"] = count
             found[f"waste({parameter})"] = count * tile / extent
@@ -34,43 +41,83 @@ def whole_kernel(
     outermost: Features = {}
     for parameter, dimension in tiles.items():
         if parameter in config and dimension in shape:
-            outermost[dimension] = np.fmax(outermost.get(dimension, np.nan), config[parameter])
+            tile = _covered(parameter, config)
+            outermost[dimension] = np.fmax(outermost.get(dimension, np.nan), tile)
     spread = [dimension for dimension in sorted(outermost) if not names.is_reduction(dimension)]
     looped = [dimension for dimension in sorted(outermost) if names.is_reduction(dimension)]
     if not spread:
         return {}
     counts = {d: np.ceil(shape[d] / tile) for d, tile in outermost.items()}
-    unknown = np.full(1, np.nan, np.float32)
-    stages = next((v for name, v in config.items() if names.mentions(name, "stage")), unknown)
-    warps = next((v for name, v in config.items() if names.mentions(name, "warp")), unknown)
-    cores = target.get("cores", unknown)
+    stages = next((v for name, v in config.items() if names.mentions(name, "stage")), _UNKNOWN)
+    threads, cores = _threads(config, target), target.get("cores", _UNKNOWN)
 
     area = _product(outermost[d] for d in spread)
     edges = functools.reduce(np.add, (outermost[d] for d in spread))
     depth = _product(outermost[d] for d in looped)
-    blocks = _product(counts[d] for d in spread)
-    waves = np.ceil(blocks / cores)
+    split = _product(v.clip(1) for name, v in config.items() if names.splits_reduction(name))
+    batch = _product(v for name, v in shape.items() if names.is_batch(name) and name not in counts)
+    steps = np.ceil(_product(counts[d] for d in looped) / split)
+    blocks = _product(counts[d] for d in spread) * np.nan_to_num(split * batch, nan=1)
+    waves = np.ceil(blocks / np.nan_to_num(cores, nan=_TYPICAL_CORES))
+    fill = blocks / (waves * np.nan_to_num(cores, nan=_TYPICAL_CORES))
     waste = _product(counts[d] * outermost[d] / shape[d] for d in outermost)
     footprint = (edges * depth if looped else area) * item_bytes * np.nan_to_num(stages, nan=1)
+    # Stages hide a load's latency, and so do other blocks on the same core.
+    overlap = np.nan_to_num(stages, nan=2).clip(1, 4) * waves.clip(max=4)
+    step = edges * depth + area * depth * _MULTIPLY_ADD + _LATENCY / overlap
+    # A block that outgrows shared memory cannot launch, and one that outgrows registers spills.
+    too_large = footprint > target.get("shared_bytes", _UNKNOWN)
+    spill = np.nan_to_num(area / threads / _ACCUMULATORS, nan=1).clip(1)
+    step = step * spill * np.where(too_large, np.float32(10), np.float32(1))
     found = {
         "area": area,
         "aspect": outermost[spread[0]] / outermost[spread[-1]],
         "reuse": area / edges,
         "blocks": blocks,
         "blocks_per_core": blocks / cores,
-        "wave_fill": blocks / (waves * cores),
+        "wave_fill": fill,
         "waste": waste,
-        "efficiency": blocks / (waves * cores) / waste,
+        "efficiency": fill / waste,
         "footprint": footprint,
-        "traffic": waves * _product(counts[d] for d in looped) * edges * depth,
+        "traffic": waves * steps * edges * depth,
+        "estimate": 1 / (waves * (steps * step + area)),
         "stages": stages,
-        "area_per_warp": area / warps,
+        "threads": threads,
+        "area_per_thread": area / threads,
     }
     if looped:
-        found |= {"depth": depth, "steps": _product(counts[d] for d in looped)}
+        found |= {"depth": depth, "steps": steps}
     for memory in ("shared_bytes", "l1_bytes", "l2_bytes"):
-        found[f"footprint/{memory}"] = footprint / target.get(memory, unknown)
-    return {GENERIC + name: values for name, values in found.items()}
+        found[f"footprint/{memory}"] = footprint / target.get(memory, _UNKNOWN)
+    return found
+
+
+def relative(found: Features, problem: np.ndarray) -> Features:
+    """What can be compared between kernels: each config against the best of its own problem."""
+    if not found:
+        return {}
+    starts = np.flatnonzero(np.diff(problem, prepend=-1))
+    group = np.cumsum(np.diff(problem, prepend=-1) != 0) - 1
+    compared = {}
+    for name, trend in TRENDS.items():
+        values = np.broadcast_to(found[name], len(problem))
+        compared[name] = (
+            values / (np.fmax if trend > 0 else np.fmin).reduceat(values, starts)[group]
+        )
+    return compared
+
+
+def _covered(parameter: str, config: Features) -> np.ndarray:
+    """A block of threads covers more than its size if each thread takes several items."""
+    return _product([config[parameter], *(config[n] for n in names.per_thread(parameter, config))])
+
+
+def _threads(config: Features, target: Features) -> np.ndarray:
+    for name, values in config.items():
+        if names.counts(name, "warp"):
+            return values * np.nan_to_num(target.get("warp_size", _UNKNOWN), nan=32)
+    sides = [values for name, values in config.items() if names.is_thread_count(name)]
+    return _product(sides) if sides else _UNKNOWN
 
 
 def _product(factors: Iterable[np.ndarray]) -> np.ndarray:

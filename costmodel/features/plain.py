@@ -39,10 +39,10 @@ def categories(table: Table) -> Features:
     return found
 
 
-def alignment(values: np.ndarray) -> np.ndarray:
-    """How many times a value halves evenly, up to 8."""
+def alignment(values: np.ndarray, most: int = 8) -> np.ndarray:
+    """How many times a value halves evenly."""
     whole = np.nan_to_num(values).clip(0, 2**31).astype(np.int64)
-    return np.where(np.isnan(values), np.nan, np.log2(np.gcd(whole, 256))).astype(np.float32)
+    return np.where(np.isnan(values), np.nan, np.log2(np.gcd(whole, 2**most))).astype(np.float32)
 
 
 def _parts(name: str, levels: list[Any]) -> Iterator[tuple[str, list[Any]]]:

@@ -39,32 +39,43 @@ class Recipe:
 
     @classmethod
     def infer(
-        cls, rows: Rows, declared: Mapping[str, str], surprise: np.ndarray | None = None
+        cls,
+        rows: Rows,
+        declared: Mapping[str, str],
+        surprise: Callable[[], np.ndarray] | None = None,
     ) -> "Recipe":
-        """`surprise` is how much faster than expected each run was, on a log scale."""
+        """`surprise` gives how much faster than expected each run was, on a log scale."""
         config = plain.numbers(rows.configs)
         shape = plain.numbers(Table.of(rows.shapes).take(rows.problem))
         tiles = tiling.from_names(config, shape)
-        if surprise is not None and not tiles:
-            tiles = tiling.from_data(config, shape, surprise)
-        return cls(tiles | dict(declared), _related_pairs(config))
+        tiles |= {name: d for name, d in declared.items() if name in config and d in shape}
+        if surprise and not tiles and len(rows.shapes) > 1:
+            tiles = tiling.from_data(config, shape, surprise())
+        return cls(tiles, related_pairs(config))
 
     def features(self, rows: Rows, extractors: Sequence[Extractor] = ()) -> Features:
         """Each feature has one value per row, or a single value for all."""
-        shapes = Table.of(rows.shapes).take(rows.problem)
-        targets = Table.of([_describe(target) for target in rows.targets]).take(rows.problem)
+        shapes, targets = _problem_tables(rows)
         config, shape, target = map(plain.numbers, (rows.configs, shapes, targets))
-        item_bytes = np.array([_item_bytes(one) for one in rows.shapes], np.float32)[rows.problem]
         with np.errstate(all="ignore"):
             groups = {
                 "config.": config | plain.categories(rows.configs) | self._combined(config),
                 "shape.": shape | plain.categories(shapes) | _aligned(shape),
                 "target.": target | plain.categories(targets),
                 "tile.": physics.per_tile(self.tiles, config, shape),
-                "": physics.whole_kernel(self.tiles, config, shape, target, item_bytes),
+                "physics.": physics.whole_kernel(self.tiles, config, shape, target, _items(rows)),
                 "user.": _extracted(rows, extractors),
             }
         return {prefix + name: v for prefix, group in groups.items() for name, v in group.items()}
+
+    def generic_features(self, rows: Rows) -> Features:
+        """Those that mean the same for every kernel; none if no tile is known."""
+        if not self.tiles:
+            return {}
+        config, shape, target = map(plain.numbers, (rows.configs, *_problem_tables(rows)))
+        with np.errstate(all="ignore"):
+            found = physics.whole_kernel(self.tiles, config, shape, target, _items(rows))
+            return physics.relative(found, np.broadcast_to(rows.problem, rows.configs.rows))
 
     def _combined(self, config: Features) -> Features:
         found = _aligned(config)
@@ -75,16 +86,19 @@ class Recipe:
         return found
 
 
-def as_matrix(features: Features, schema: Sequence[str], rows: int) -> np.ndarray:
-    """The columns in `schema`; one that no longer applies is NaN."""
-    matrix = np.empty((len(schema), rows), np.float32)
+def as_matrix(
+    features: Features, schema: Sequence[str], rows: int, only: np.ndarray | None = None
+) -> np.ndarray:
+    """The columns in `schema`, for all rows or `only` some. One that no longer applies is NaN."""
+    matrix = np.empty((len(schema), rows if only is None else len(only)), np.float32)
     for column, name in zip(matrix, schema, strict=True):
-        values = features.get(name, np.nan)
-        column[:] = np.where(np.isinf(values), np.nan, values)
+        values = np.broadcast_to(features.get(name, np.float32("nan")), rows)
+        column[:] = values if only is None else values[only]
+        column[np.isinf(column)] = np.nan
     return matrix.T
 
 
-def _related_pairs(config: Features) -> list[tuple[str, str]]:
+def related_pairs(config: Features, *, by_name_only: bool = False) -> list[tuple[str, str]]:
     """Parameters on one axis or of one family come first, then those with the widest ranges."""
     spans = {
         name: np.fmax.reduce(values) / np.fmin.reduce(values)
@@ -97,7 +111,8 @@ def _related_pairs(config: Features) -> list[tuple[str, str]]:
         is_related = bool(axis and other_axis) and (axis == other_axis or stem == other_stem)
         return not is_related, -spans[pair[0]] * spans[pair[1]]
 
-    return sorted(itertools.combinations(sorted(spans), 2), key=priority)[:_MOST_PAIRS]
+    pairs = sorted(itertools.combinations(sorted(spans), 2), key=priority)[:_MOST_PAIRS]
+    return [pair for pair in pairs if not (by_name_only and priority(pair)[0])]
 
 
 def _aligned(numbers: Features) -> Features:
@@ -106,6 +121,15 @@ def _aligned(numbers: Features) -> Features:
         for name, values in numbers.items()
         if np.fmax.reduce(values) > 2
     }
+
+
+def _problem_tables(rows: Rows) -> tuple[Table, Table]:
+    targets = [_describe(target) for target in rows.targets]
+    return Table.of(rows.shapes).take(rows.problem), Table.of(targets).take(rows.problem)
+
+
+def _items(rows: Rows) -> np.ndarray:
+    return np.array([_item_bytes(shape) for shape in rows.shapes], np.float32)[rows.problem]
 
 
 def _describe(target: Target) -> dict[str, Any]:

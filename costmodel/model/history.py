@@ -1,7 +1,7 @@
 """Runs as training data: one row for each problem and config, with labels per problem."""
 
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,8 +10,10 @@ from ..columns import Table
 from ..features import Rows
 from ..store import Problem, Times
 from ..values import to_json
+from .neighbours import Neighbour, Neighbourhood
 
 _DISTURBED_WEIGHT = 0.2
+_FEWEST_SAMPLED = 50  # problems
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,41 @@ class History:
         return best[self.problem] / self.seconds
 
     @property
+    def is_instructive(self) -> bool:
+        """Whether any two configs can be compared."""
+        return len(self) > len(self.problems)
+
+    @property
+    def weight_to_learn(self) -> np.ndarray:
+        """The best of a few runs may be far from the best, so such labels count for less."""
+        counts = np.diff(self.starts)[self.problem]
+        return self.weight * (counts - 0.9) / (counts + 1)
+
+    def surprise(self) -> np.ndarray:
+        """On a log scale, how much faster each run was than its config and problem suggest."""
+        with np.errstate(divide="ignore"):
+            speed = np.where(self.scores > 0, np.log(self.scores), np.nan)
+        config = np.unique(self.configs.row_ids(), return_inverse=True)[1]
+        for group in (self.problem, config, self.problem):
+            counts = np.bincount(group, ~np.isnan(speed)).clip(1)
+            speed -= (np.bincount(group, np.nan_to_num(speed)) / counts)[group]
+        return speed
+
+    @functools.cached_property
+    def dimensions(self) -> set[str]:
+        return {name for problem in self.problems for name in problem.shape}
+
+    @functools.cached_property
+    def neighbourhood(self) -> Neighbourhood:
+        return Neighbourhood(self.problems, np.diff(self.starts))
+
+    def nearest(self, problem: Problem, count: int) -> Iterator[Neighbour]:
+        for index, distance in self.neighbourhood.nearest(problem, count):
+            rows = self.rows_of(index)
+            runs = self.configs.take(rows), self.scores[rows]
+            yield Neighbour(self.problems[index], distance, *runs)
+
+    @property
     def rows(self) -> Rows:
         shapes = [problem.shape for problem in self.problems]
         return Rows(self.configs, shapes, [p.target for p in self.problems], self.problem)
@@ -70,12 +107,23 @@ class History:
         return np.arange(self.starts[problem], self.starts[problem + 1])
 
     def only(self, problems: Iterable[int]) -> "History":
-        kept = np.array(sorted(problems), np.int64)
-        rows = np.flatnonzero(np.isin(self.problem, kept))
+        return self._take(np.flatnonzero(np.isin(self.problem, list(problems))))
+
+    def sample(self, runs: int) -> "History":
+        """About this many runs: whole problems if they are small, and always their best."""
+        if len(self) <= runs:
+            return self
+        rng, count = np.random.default_rng(0), len(self.problems)
+        some = self.only(rng.permutation(count)[: max(_FEWEST_SAMPLED, count * runs // len(self))])
+        is_kept = (rng.random(len(some)) < runs / len(some)) | (some.scores == 1)
+        return some._take(np.flatnonzero(is_kept))
+
+    def _take(self, rows: np.ndarray) -> "History":
+        kept, problem = np.unique(self.problem[rows], return_inverse=True)
         return History(
             [self.problems[index] for index in kept],
-            np.searchsorted(kept, self.problem[rows]),
-            self.configs.take(rows),
+            problem,
+            self.configs.take(rows).compact(),
             self.seconds[rows],
             self.weight[rows],
         )

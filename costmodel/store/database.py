@@ -4,10 +4,10 @@ import contextlib
 import json
 import sqlite3
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from ..values import to_json
 from . import schema
 from .records import Problem, Run, StoredWinner
 
+Mark = Sequence[Any]  # a trial's number in this store, and its id
 _OF_KERNEL = "(?1 IS NULL OR kernel = ?1)"
 _TIMES = np.dtype([("problem", "i8"), ("config", "i8"), ("seconds", "f8"), ("disturbed", "?")])
 
@@ -29,6 +30,12 @@ class Times:
     problems: dict[int, Problem]
     configs: dict[int, dict[str, Any]]
     rows: np.ndarray  # with the fields of _TIMES
+    last: Mark | None = None  # the store's newest trial when these were read
+
+
+class Revision(NamedTuple):
+    origin: str  # made with a kernel's first run, so copies of a store share it
+    token: str  # changes whenever that kernel's runs do
 
 
 class Store:
@@ -45,6 +52,14 @@ class Store:
     def __exit__(self, *_: object) -> None:
         self._connection.close()
 
+    def writing(self) -> contextlib.AbstractContextManager[sqlite3.Connection]:
+        """All that is added inside is stored, or none of it."""
+        return self._transaction("IMMEDIATE")
+
+    def reading(self) -> contextlib.AbstractContextManager[sqlite3.Connection]:
+        """All that is read inside is from one moment."""
+        return self._transaction("DEFERRED")
+
     def add(self, runs: Iterable[Run], *, replace: bool = False) -> int:
         """Store all of the runs or none, and count them. A known id is skipped or replaced."""
         on_conflict = (
@@ -58,21 +73,24 @@ class Store:
         )
         ids: dict[str, int] = {}
         changed, added = set(), 0
-        with self._transaction("IMMEDIATE") as database:
+        with self.writing() as database:
             for run in runs:
                 error = run.error and run.error.encode(errors="replace").decode()
-                row = (run.status, run.seconds, error, run.disturbed, to_json(run.details))
+                details = to_json(run.details) if run.details else "{}"
+                row = (run.status, run.seconds, error, run.disturbed, details)
                 owner = self._ids(run.problem, run.config, ids)
                 if database.execute(statement, (run.id, *owner, *row, run.created)).rowcount:
                     changed.add(run.problem.kernel)
                     added += 1
             database.executemany(
-                "REPLACE INTO revisions VALUES (?, ?)", [(k, uuid.uuid4().hex) for k in changed]
+                "INSERT INTO revisions VALUES (?1, ?2, ?2) "
+                "ON CONFLICT (kernel) DO UPDATE SET token = ?2",
+                [(kernel, uuid.uuid4().hex) for kernel in changed],
             )
         return added
 
     def add_winner(self, winner: StoredWinner) -> None:
-        with self._transaction("IMMEDIATE") as database:
+        with self.writing() as database:
             owner = self._ids(winner.problem, winner.config, {})
             rest = (to_json(winner.details), winner.replay, winner.created)
             database.execute(
@@ -80,23 +98,57 @@ class Store:
                 (*owner, winner.seconds, *winner.interval, *rest),
             )
 
-    def revision(self, kernel: str) -> str | None:
-        """A token that changes whenever this kernel's runs do; None if it has none."""
+    def revision(self, kernel: str) -> Revision | None:
+        """None if the kernel has no runs."""
         with self._errors():
-            query = "SELECT token FROM revisions WHERE kernel = ?"
+            query = "SELECT origin, token FROM revisions WHERE kernel = ?"
             row = self._connection.execute(query, (kernel,)).fetchone()
-        return row and row[0]
+        return row and Revision(*row)
+
+    def count_after(self, kernel: str, mark: Mark) -> int | None:
+        """The kernel's trials since a mark; None if the mark is from another copy of the store."""
+        with self.reading() as database:
+            if not database.execute(
+                "SELECT 1 FROM trials WHERE id = ? AND uid = ?", mark
+            ).fetchone():
+                return None
+            return database.execute(
+                "SELECT count(*) FROM trials CROSS JOIN problems ON problems.id = problem "
+                "WHERE kernel = ? AND trials.id > ?",
+                (kernel, mark[0]),
+            ).fetchone()[0]
+
+    def kernels(self) -> list[str]:
+        with self._errors():
+            return [
+                row[0]
+                for row in self._connection.execute("SELECT kernel FROM revisions ORDER BY 1")
+            ]
+
+    def names(self, kernel: str | None = None) -> set[str]:
+        """The dimensions of this kernel's shapes, and the parameters of all configs."""
+        query = (
+            f"SELECT j.key FROM problems, json_each(shape) AS j WHERE {_OF_KERNEL} "
+            "UNION SELECT j.key FROM configs, json_each(config) AS j"
+        )
+        with self._errors():
+            return {row[0] for row in self._connection.execute(query, (kernel,))}
 
     def problems(
-        self, kernel: str | None = None, shape: dict[str, Any] | None = None
+        self,
+        kernel: str | None = None,
+        shape: dict[str, Any] | None = None,
+        after: Mark | None = None,
     ) -> dict[int, Problem]:
+        """With `after`, only those that have had a trial since."""
         query = (
             "SELECT id, kernel, target, properties, shape, context FROM problems "
-            f"WHERE {_OF_KERNEL} AND (?2 IS NULL OR shape = ?2)"
+            f"WHERE {_OF_KERNEL} AND (?2 IS NULL OR shape = ?2) "
+            "AND (?3 IS NULL OR id IN (SELECT problem FROM trials WHERE id > ?3))"
         )
         with self._errors():
             rows = self._connection.execute(
-                query, (kernel, None if shape is None else to_json(shape))
+                query, (kernel, None if shape is None else to_json(shape), after and after[0])
             )
             return {
                 id: Problem(name, Target(target, **json.loads(known)), *map(json.loads, rest))
@@ -105,7 +157,7 @@ class Store:
 
     def runs(self, problems: dict[int, Problem] | None = None) -> Iterator[Run]:
         """The runs of these problems, or of all, oldest first."""
-        with self._transaction("DEFERRED") as database:
+        with self.reading() as database:
             problems = self.problems() if problems is None else problems
             for (
                 problem,
@@ -125,12 +177,13 @@ class Store:
                 outcome = (status, seconds, error, bool(disturbed), json.loads(details))
                 yield Run(problems[problem], json.loads(config), *outcome, *rest)
 
-    def times(self, kernel: str | None = None) -> Times:
-        with self._transaction("DEFERRED") as database:
+    def times(self, kernel: str | None = None, after: Mark | None = None) -> Times:
+        with self.reading() as database:
+            problems = self.problems(kernel, after=after)
             found = database.execute(
                 "SELECT problem, config, iif(status = 'ok', seconds, 9e999), disturbed FROM trials "
-                f"WHERE problem IN (SELECT id FROM problems WHERE {_OF_KERNEL})",
-                (kernel,),
+                "WHERE problem IN (SELECT value FROM json_each(?))",
+                (json.dumps(list(problems)),),
             )
             rows = np.fromiter(found, _TIMES)
             configs = database.execute(
@@ -138,11 +191,12 @@ class Store:
                 (json.dumps(np.unique(rows["config"]).tolist()),),
             )
             parsed = {id: json.loads(config) for id, config in configs}
-            return Times(self.problems(kernel), parsed, rows)
+            last = database.execute("SELECT id, uid FROM trials ORDER BY 1 DESC LIMIT 1").fetchone()
+            return Times(problems, parsed, rows, last)
 
     def winners(self, kernel: str | None = None) -> Iterator[tuple[int, StoredWinner]]:
         """Winners with their numbers, newest first."""
-        with self._transaction("DEFERRED") as database:
+        with self.reading() as database:
             problems = self.problems(kernel)
             for id, problem, config, seconds, low, high, details, *rest in database.execute(
                 "SELECT winners.id, problem, configs.config, seconds, low, high, details, replay, "
@@ -173,6 +227,9 @@ class Store:
 
     @contextlib.contextmanager
     def _transaction(self, kind: str) -> Iterator[sqlite3.Connection]:
+        if self._connection.in_transaction:
+            yield self._connection
+            return
         with self._errors(), self._connection:
             self._connection.execute(f"BEGIN {kind}")
             yield self._connection

@@ -1,25 +1,28 @@
 """The store as plain CSV."""
 
 import csv
+import re
 from datetime import UTC, datetime
 from typing import Any, TextIO
 
 from ..targets import properties_of
-from ..values import to_json
+from ..values import digest, to_json
 from .database import Store
+from .records import Problem
 
+EXTRA_COLUMNS = ("error", "disturbed", "created", "id", "properties", "context", "details")
 # A spreadsheet runs a cell that starts with one of these, unless an apostrophe comes first.
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
+_LOOKS_LIKE_NUMBER = re.compile(r"[\d.]*,[\d,.]*\d")
 
 
-def export_csv(store: Store, file: TextIO, kernel: str | None = None) -> None:
+def export_csv(store: Store, file: TextIO, kernel: str | None = None, details: bool = True) -> None:
     problems = store.problems(kernel)
     shapes = sorted({name for problem in problems.values() for name in problem.shape})
     configs = sorted({name for config in store.times(kernel).configs.values() for name in config})
     writer = csv.writer(file)
     named = [*(f"shape.{name}" for name in shapes), *(f"config.{name}" for name in configs)]
-    extra = ["error", "disturbed", "created", "id", "properties", "context", "details"]
-    writer.writerow(["kernel", "target", *named, "seconds", "status", *extra])
+    writer.writerow(["kernel", "target", *named, "seconds", "status", *EXTRA_COLUMNS])
     for run in store.runs(problems):
         problem = run.problem
         values = [
@@ -36,15 +39,30 @@ def export_csv(store: Store, file: TextIO, kernel: str | None = None) -> None:
                 protect(run.error or ""),
                 _cell(run.disturbed),
                 datetime.fromtimestamp(run.created, UTC).isoformat(timespec="seconds"),
-                protect(run.id),
-                *map(to_json, (properties_of(problem.target), problem.context, run.details)),
+                protect(seal(run.id, problem, run.config)),
+                *map(to_json, (properties_of(problem.target), problem.context)),
+                to_json(run.details) if details else "",
             ]
         )
 
 
+def seal(run_id: str, problem: Problem, config: dict[str, Any]) -> str:
+    """The id with a check, by which an import sees whether the row is still the same run."""
+    return f"{run_id}-{digest([problem.key, config])[:6]}"
+
+
 def protect(text: str) -> str:
-    is_risky = text.lstrip(" '").startswith(_FORMULA_STARTS) or (not text.strip("'") and text != "")
-    return f"'{text}" if is_risky else text
+    bare = text.lstrip("'")
+    is_risky = bare.lstrip(" '").startswith((*_FORMULA_STARTS, "#")) or bare != bare.strip()
+    return (
+        f"'{text}"
+        if is_risky or _LOOKS_LIKE_NUMBER.fullmatch(bare) or (text and not bare)
+        else text
+    )
+
+
+def unprotect(cell: str) -> str:
+    return cell[1:] if cell in ("'", protect(cell[1:])) and cell[:1] == "'" else cell.strip()
 
 
 def _cell(value: Any) -> str:

@@ -25,7 +25,7 @@ class Problem:
         return digest([self.kernel, target, self.shape, self.context])
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Run:
     problem: Problem
     config: dict[str, Any]

@@ -29,7 +29,7 @@ _TABLES = (
         seconds REAL NOT NULL, low REAL NOT NULL, high REAL NOT NULL,
         details TEXT NOT NULL, replay BLOB, created REAL NOT NULL
     )""",
-    "CREATE TABLE revisions (kernel TEXT PRIMARY KEY, token TEXT NOT NULL)",
+    "CREATE TABLE revisions (kernel TEXT PRIMARY KEY, origin TEXT NOT NULL, token TEXT NOT NULL)",
 )
 
 

@@ -2,9 +2,10 @@
 
 import collections
 import contextlib
+import dataclasses
 import time
 from collections.abc import Iterator, Sequence
-from typing import Any, Self
+from typing import Any
 
 from .. import cuda
 from ..errors import OutOfBudget, TrialFailure
@@ -64,10 +65,7 @@ class Bench:
             self._cleanup = stack.pop_all()
         self.timer = Timer(self.runner)
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
         self._cleanup.close()
 
     def measure(self, entries: Sequence[Entry], ledger: Ledger) -> Iterator[Entry]:
@@ -122,6 +120,14 @@ class Bench:
         assert entry.program
         with self.stopwatch("check"):
             return self.referee.check(self.runner, entry.program, entry, launches)
+
+    def mark_slow_spells(self, ledger: Ledger) -> None:
+        """Only after the last trial is it known how fast the control kernel usually is."""
+        for entry in ledger.ranked():
+            timing = None if entry.is_resumed else entry.timing
+            if timing and self.timer.was_slow(timing.control_s):
+                entry.timing = dataclasses.replace(timing, disturbed=True)
+                ledger.update(entry)
 
     def count_votes(self, ledger: Ledger) -> None:
         outvoted = self.referee.outvoted()

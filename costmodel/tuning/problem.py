@@ -7,6 +7,7 @@ from ..arrays import Layout, arrays_in, layout_of
 from ..backends import Kernel, as_kernels
 from ..errors import SetupError, TrialFailure, TuningError, explain
 from ..features import tiling
+from ..features.shapes import shape_of_arrays
 from ..measure.contract import Contract
 from ..measure.job import Job, make_job
 from ..search import Search
@@ -112,14 +113,7 @@ def _scalars(job: Job, config: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _shape_of(arrays: list[Layout], scalars: dict[str, Any]) -> dict[str, Any]:
-    shape: dict[str, Any] = {}
-    match [array.shape for array in arrays]:
-        case [(m, k), (inner, n), out] if k == inner and out == (m, n):
-            shape = {"m": m, "n": n, "k": k}
-        case shapes:
-            for index, extents in enumerate(shapes):
-                shape |= {f"array{index}.{axis}": size for axis, size in enumerate(extents)}
-            shape |= scalars
+    shape = shape_of_arrays([array.shape for array in arrays], scalars)
     if arrays:
         shape["dtype"] = arrays[0].dtype.name
         shape["layout"] = "".join(array.order for array in arrays)

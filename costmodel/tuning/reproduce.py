@@ -1,5 +1,6 @@
 """Measuring a stored winner again, and saying what has changed since."""
 
+import contextlib
 import platform
 from dataclasses import dataclass
 from typing import Any
@@ -48,14 +49,13 @@ def reproduce(winner: StoredWinner) -> Reproduction:
     referee = Referee(contract, tuple(saved.answer) if saved.answer else None)
     target = Target.detect(plan.device)
     entry, now = Entry(winner.config, job=job), None
-    with Bench(
-        lambda _: kernels, referee, plan.device, target, then["timeout_s"], Stopwatch()
-    ) as b:
-        b.prepare([entry])
-        with b.blaming(entry):
+    bench = Bench(lambda _: kernels, referee, plan.device, target, then["timeout_s"], Stopwatch())
+    with contextlib.closing(bench):
+        bench.prepare([entry])
+        with bench.blaming(entry):
             if entry.program:
-                lane = Lane(entry.program, b.check(entry, range(2)), then["batch"])
-                race(b.runner, [lane], float("inf"))
+                lane = Lane(entry.program, bench.check(entry, range(2)), then["batch"])
+                race(bench.runner, [lane], float("inf"))
                 if lane.failure:
                     raise lane.failure
                 now = estimate(lane.times)

@@ -13,7 +13,7 @@ from .ledger import Entry, Ledger
 
 def resume(bench: Bench, ledger: Ledger, search: Search, k: int) -> None:
     """Add up to `k` stored trials of the very same problem, source and toolchain to the ledger."""
-    runs = ledger.journal.read(lambda store: _stored_runs(store, ledger.problem)) or []
+    runs = ledger.journal.read(lambda store: stored_runs(store, ledger.problem)) or []
     done = {config_key(entry.config) for entry in ledger}
     by_config: dict[str, list[Run]] = {}
     for run in runs:
@@ -39,7 +39,7 @@ def resume(bench: Bench, ledger: Ledger, search: Search, k: int) -> None:
     bench.count_votes(ledger)
 
 
-def _stored_runs(store: Store, problem: Problem) -> list[Run]:
+def stored_runs(store: Store, problem: Problem) -> list[Run]:
     # These are compared config by config, because they may differ within one space.
     ignored = {"source": None, "toolchain": None}
     problems = {

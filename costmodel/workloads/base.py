@@ -1,5 +1,6 @@
 """What a workload is."""
 
+import random
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -15,6 +16,8 @@ class Case:
 
     factory: Callable[[Any], Any]
     reference: Any
+    shape: Mapping[str, Any] | None = None  # by default it is read from the arrays
+    rtol: float | None = None
 
 
 @dataclass(frozen=True)
@@ -24,9 +27,39 @@ class Workload:
     default: Mapping[str, Any]  # a sensible config, as someone might write without tuning
     demo_shapes: Sequence[Mapping[str, Any]]
     case: Callable[..., Case]  # takes a shape's entries as keywords
+    shapes: Sequence[Mapping[str, Any]]  # to collect training runs on
+
+    def check_shape(self, shape: Mapping[str, Any]) -> Mapping[str, Any]:
+        if shape.keys() != self.shapes[0].keys():
+            raise ValueError(
+                f"a shape of {self.name} sets {', '.join(self.shapes[0])}, not {shape}"
+            )
+        if not all(type(extent) is int and extent > 0 for extent in shape.values()):
+            raise ValueError(f"a shape's entries must be positive whole numbers, not {shape}")
+        return shape
 
     def tune(self, shape: Mapping[str, Any], **options: Any) -> Result:
         case = self.case(**shape)
-        return rank_then_measure(
-            case.factory, self.space, name=self.name, reference=case.reference, **options
-        )
+        own: dict[str, Any] = {
+            "name": self.name,
+            "reference": case.reference,
+            "shape": case.shape,
+            "rtol": case.rtol,
+        }
+        return rank_then_measure(case.factory, self.space, **own | options)
+
+
+def drawn_shapes(count: int = 32, **ranges: tuple[int, int]) -> list[dict[str, int]]:
+    """Log-uniform and seeded. In every other shape the extents are multiples of 16."""
+    rng = random.Random(0)
+
+    def draw(low: int, high: int, step: int) -> int:
+        return max(step, round(low * (high / low) ** rng.random() / step) * step)
+
+    return [
+        {
+            name: draw(low, high, 16 if i % 2 and low >= 16 else 1)
+            for name, (low, high) in ranges.items()
+        }
+        for i in range(count)
+    ]

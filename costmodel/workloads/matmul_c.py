@@ -7,7 +7,7 @@ import numpy as np
 
 from ..backends.c import CKernel
 from ..space import Space
-from .base import Case, Workload
+from .base import Case, Workload, drawn_shapes
 
 SOURCE = resources.files(__package__).joinpath("matmul.c").read_text()
 
@@ -45,4 +45,5 @@ WORKLOAD = Workload(
         {"m": 900, "n": 900, "k": 900},
     ],
     case=case,
+    shapes=drawn_shapes(36, m=(24, 1536), n=(24, 1536), k=(24, 1536)),
 )

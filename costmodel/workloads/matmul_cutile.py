@@ -7,7 +7,7 @@ import numpy as np
 from .. import cuda
 from ..backends.cutile import CuTileKernel, adapter
 from ..space import Space
-from .base import Case, Workload
+from .base import Case, Workload, drawn_shapes
 
 ct = adapter.tile()
 
@@ -70,4 +70,5 @@ WORKLOAD = Workload(
         {"m": 256, "n": 4096, "k": 4096},
     ],
     case=case,
+    shapes=drawn_shapes(m=(24, 1536), n=(24, 1536), k=(24, 1536)),
 )

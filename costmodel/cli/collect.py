@@ -1,0 +1,48 @@
+"""`costmodel collect`."""
+
+import collections
+import enum
+from typing import Annotated, Any
+
+import typer
+
+from ..paths import default_store
+from .common import StoreOption, parse_shape, progress_bar
+
+
+class Engine(enum.StrEnum):
+    LOCAL = "local"
+
+
+def collect(
+    name: Annotated[str, typer.Argument(metavar="WORKLOAD", help="A bundled workload.")],
+    limit: Annotated[int, typer.Option(min=1, help="New trials, over all shapes.")] = 500,
+    shape: Annotated[
+        list[str] | None,
+        typer.Option(help="As in m=512,n=64,k=64; may be repeated. By default, the workload's."),
+    ] = None,
+    engine: Engine = Engine.LOCAL,
+    seed: Annotated[int, typer.Option(min=0)] = 0,
+    store: StoreOption = None,
+) -> None:
+    """Measure a workload on many shapes, for training. Run again, it goes on where it stopped."""
+    from .. import collect as collecting
+    from ..report import terminal
+    from ..store import Store
+    from ..workloads import workload
+
+    chosen, out = workload(name), terminal.console()
+    shapes = [chosen.check_shape(parse_shape(text)) for text in shape or ()] or chosen.shapes
+    # Trials that cannot be saved are of no use here, so this is an error and not a warning.
+    with Store(store or default_store(), create=True) as opened, opened.writing():
+        statuses: collections.Counter[str] = collections.Counter()
+    with progress_bar(out) as bar:
+        task = bar.add_task(chosen.name, total=limit)
+
+        def on_trial(shape: Any, trial: Any) -> None:
+            statuses[trial.status] += 1
+            bar.update(task, advance=1, description=f"{chosen.name} {terminal.fields(shape)}")
+
+        spent = collecting.collect(chosen, shapes, limit, opened.path, seed, on_trial)
+    by_status = "".join(f", {count:,} {status}" for status, count in statuses.most_common())
+    out.print(f"{spent:,} new trials{by_status}")

@@ -1,0 +1,1 @@
+"""Held-out tests of the real `Search`, on recorded times."""

@@ -1,0 +1,78 @@
+"""Which problems are learned from, and which are tested on."""
+
+import hashlib
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..features.shapes import sizes_of
+from ..model.history import History
+from ..values import is_number, to_json
+
+_NEEDS = {"target": "one kernel on two targets"}
+
+
+@dataclass(frozen=True)
+class Fold:
+    kernel: str
+    known: Mapping[str, History]  # by kernel
+    tested: History
+
+
+def folds(histories: Mapping[str, History], holdout: str, by: Sequence[str] = ()) -> Iterator[Fold]:
+    """`by` names the entries that tell one shape from another; by default, all of its sizes."""
+    is_empty = True
+    for kernel, history in histories.items():
+        everything = set(range(len(history.problems)))
+        for held in held_out(history, holdout, by):
+            is_empty = False
+            known = {kernel: history.only(everything - held)}
+            if holdout == "kernel":
+                known = {name: other for name, other in histories.items() if name != kernel}
+            yield Fold(kernel, known, history.only(held))
+    if is_empty:
+        need = _NEEDS.get(holdout, "one kernel on shapes of two sizes")
+        raise ValueError(
+            f"holding out a {holdout.replace('largest', 'shape')} takes runs of {need}"
+        )
+
+
+def held_out(
+    history: History, holdout: str, by: Sequence[str] = (), salt: str = ""
+) -> list[set[int]]:
+    """The problems of each fold. All dtypes and layouts of one size stay on one side."""
+    problems = history.problems
+    if holdout == "kernel":
+        return [set(range(len(problems)))]
+    if missing := [name for name in by if name not in history.dimensions]:
+        known = ", ".join(sorted(history.dimensions))
+        raise ValueError(f"the shapes of {problems[0].kernel} have no {missing[0]!r}, only {known}")
+    sizes = [[p.shape.get(n) for n in by] or list(sizes_of(p.shape).values()) for p in problems]
+    labels = [",".join(map(to_json, size)) for size in sizes]
+    if holdout == "target":
+        labels = [problem.target.model for problem in problems]
+    distinct = sorted(set(labels))
+    if len(distinct) < 2:
+        return []
+    if holdout == "target":
+        groups = [{label} for label in distinct]
+    elif holdout == "largest":
+        volume = dict(zip(labels, map(_volume, sizes), strict=True))
+        groups = [set(sorted(distinct, key=volume.__getitem__)[-max(1, len(distinct) // 5) :])]
+    else:
+        fifth = {label for label in distinct if _hash(salt + label) % 5 == 0}
+        groups = [fifth if 0 < len(fifth) < len(distinct) else {min(distinct, key=_hash)}]
+    return [set(np.flatnonzero([label in group for label in labels]).tolist()) for group in groups]
+
+
+def _hash(text: str) -> int:
+    return int.from_bytes(hashlib.sha256(text.encode()).digest())
+
+
+def _volume(size: Any) -> float:
+    if isinstance(size, list):
+        return math.prod(map(_volume, size))
+    return max(1, size) if is_number(size) else 1

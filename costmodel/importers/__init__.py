@@ -1,0 +1,42 @@
+"""Other tuners' result files, and the plain CSV, as runs. No text is evaluated as code."""
+
+from ..paths import StrPath
+from . import autoheuristic, helion, kernel_tuner, plain, t4
+from .documents import Document, FileError, documents_in
+from .harvest import Given, Harvest
+from .json_text import parse_json
+from .sheet import Sheet
+
+_SHEET_FORMATS = (helion, autoheuristic, plain)
+_KNOWN = (
+    "Known formats are Kernel Tuner caches, T4 results, Helion logs, AutoHeuristic logs, and CSV "
+    "with the columns kernel, target, shape.NAME, config.NAME, seconds and status"
+)
+
+
+def read_file(path: StrPath, given: Given) -> list[Harvest]:
+    """One harvest for a file, or for each member of an archive. Raises `FileError`."""
+    harvests = []
+    for document in documents_in(path):
+        harvests.append(Harvest(document.name, given))
+        try:
+            _read(document, harvests[-1])
+        except RecursionError:
+            raise FileError(f"{document.name}: its values are nested too deeply") from None
+    if not any(harvest.format for harvest in harvests):
+        raise FileError(f"{path}: no results were found in it. {_KNOWN}")
+    return harvests
+
+
+def _read(document: Document, harvest: Harvest) -> None:
+    sheet = Sheet.find(document, lambda names: any(f.fits(names) for f in _SHEET_FORMATS))
+    if sheet:
+        next(f for f in _SHEET_FORMATS if f.fits(sheet.keys)).read(sheet, harvest)
+    elif (data := parse_json(document, harvest)) is not None:
+        for module in (kernel_tuner, t4):
+            if module.fits(data):
+                module.read(data, harvest)
+                break
+
+
+__all__ = ["FileError", "Given", "Harvest", "read_file"]

@@ -1,0 +1,130 @@
+"""From a path to text: archives, encodings and the size limit."""
+
+import codecs
+import gzip
+import io
+import lzma
+import os
+import re
+import unicodedata
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+from ..paths import StrPath
+
+LARGEST_BYTES = 512 << 20  # for one file, decompressed, with all its members
+_MOST_MEMBERS = 10_000
+_DEEPEST = 3
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+_ARCHIVE_ERRORS = (EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, gzip.BadGzipFile)
+
+
+class FileError(ValueError):
+    """A file cannot be imported as it stands."""
+
+
+@dataclass(frozen=True)
+class Document:
+    name: str
+    text: str
+    # Finds the file beside this one that has the same stem and another ending.
+    companion: Callable[[str], "Document | None"]
+
+
+def documents_in(path: StrPath) -> Iterator[Document]:
+    files = dict(_files_at(os.fspath(path)))
+    for name, content in files.items():
+        yield _document(name, content, files)
+
+
+def _document(name: str, content: bytes, archive: dict[str, bytes]) -> Document:
+    def companion(ending: str) -> Document | None:
+        stem = re.sub(r"(\.\w{1,4})?(\.gz)?$", "", name, count=1, flags=re.I)
+        for other in (stem + ending, f"{stem}{ending}.gz"):
+            if other in archive:
+                return _document(other, archive[other], {})
+            if os.path.isfile(other):
+                return next(documents_in(other), None)
+        return None
+
+    return Document(name, _decode(content), companion)
+
+
+def _files_at(path: str) -> list[tuple[str, bytes]]:
+    try:
+        unpacker = _Unpacker(path)
+        unpacker.refuse_beyond(Path(path).stat().st_size)
+        with open(path, "rb") as file:
+            return list(unpacker.unpack(path, file, 0))
+    except _ARCHIVE_ERRORS as error:
+        raise FileError(f"{path}: the archive is damaged or cut short ({error})") from error
+    except OSError as error:
+        raise FileError(f"{path}: {error.strerror or error}") from error
+
+
+class _Unpacker:
+    def __init__(self, path: str) -> None:
+        self._path, self._left = path, LARGEST_BYTES
+
+    def refuse_beyond(self, size: int) -> None:
+        if size > self._left:
+            raise FileError(
+                f"{self._path}: it is larger than the limit of {LARGEST_BYTES >> 20} MiB, "
+                "decompressed; split it"
+            )
+
+    def unpack(
+        self, name: str, file: IO[bytes] | gzip.GzipFile, depth: int
+    ) -> Iterator[tuple[str, bytes]]:
+        content = bytearray()
+        while chunk := file.read(1 << 22):
+            content += chunk
+            self.refuse_beyond(len(content))
+        if not content.startswith((b"\x1f\x8b", b"PK\x03\x04", b"PK\x05\x06")):
+            self._left -= len(content)
+            yield name, bytes(content)
+        elif depth == _DEEPEST:
+            raise FileError(f"{name}: archives are nested more than {_DEEPEST} deep")
+        elif content.startswith(b"PK"):
+            yield from self._members(name, zipfile.ZipFile(io.BytesIO(content)), depth)
+        else:
+            yield from self.unpack(name, gzip.GzipFile(fileobj=io.BytesIO(content)), depth + 1)
+
+    def _members(
+        self, name: str, archive: zipfile.ZipFile, depth: int
+    ) -> Iterator[tuple[str, bytes]]:
+        members = archive.infolist()
+        if "[Content_Types].xml" in archive.namelist() or "mimetype" in archive.namelist():
+            raise FileError(f"{name}: it is a workbook; save the sheet as CSV")
+        if len(members) > _MOST_MEMBERS:
+            raise FileError(f"{name}: it has more than the limit of {_MOST_MEMBERS:,} members")
+        self.refuse_beyond(sum(member.file_size for member in members))
+        for member in members:
+            is_clutter = re.search(r"(^|/)(__MACOSX/|\._|\.DS_Store)", member.filename)
+            if not member.is_dir() and not is_clutter:
+                try:
+                    opened = archive.open(member)
+                except (RuntimeError, NotImplementedError) as error:
+                    raise FileError(f"{name}: {error}") from error
+                yield from self.unpack(f"{name}:{member.filename}", opened, depth + 1)
+
+
+def _decode(content: bytes) -> str:
+    encoding = next((name for mark, name in _MARKS if content.startswith(mark)), "utf-8-sig")
+    if encoding == "utf-8-sig" and content[:4].count(0) == 2:
+        encoding = "utf-16-le" if content[0] else "utf-16-be"
+    try:
+        text = content.decode(encoding)
+    except UnicodeDecodeError:
+        # What a spreadsheet on Windows writes in western Europe and the Americas.
+        text = content.decode("cp1252" if encoding == "utf-8-sig" else encoding, "replace")
+    return unicodedata.normalize("NFC", text)

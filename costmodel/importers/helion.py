@@ -1,0 +1,87 @@
+"""Helion's autotune log, with the `.meta.jsonl` file beside it if there is one."""
+
+import ast
+import json
+import math
+import re
+from typing import Any
+
+from ..features.shapes import shape_of_arrays
+from ..store import Problem
+from ..values import normalise, normalise_fields
+from .harvest import Harvest, keyword
+from .sheet import Sheet
+
+_STATUSES = {
+    "ok": "ok",
+    "deduplicated": "ok",
+    "error": "runtime_error",  # it may also have failed to compile, or given a wrong answer
+    "timeout": "timeout",
+    "peer_compilation_fail": "compile_error",
+}
+_LONGEST_CONFIG = 20_000
+
+
+def fits(keys: list[str]) -> bool:
+    return "perf_ms" in keys and "seconds" not in keys
+
+
+def read(sheet: Sheet, harvest: Harvest) -> None:
+    harvest.format = "Helion log"
+    status_at, config_at = sheet.column(harvest, "status"), sheet.column(harvest, "config")
+    run_at, details = sheet.columns(harvest, ["run_id"]).get("run_id"), _details(sheet, harvest)
+    problems: dict[str, Problem] = {}
+    for cells in sheet.rows(harvest, "perf_ms", is_log=True):
+        status = keyword(cells[status_at])
+        if status in ("started", "filtered"):
+            continue
+        if status not in _STATUSES:
+            harvest.refuse(f"status is {status!r:.60}, not one of started, {', '.join(_STATUSES)}")
+        run = "" if run_at is None else cells[run_at].strip().lower()
+        if run not in problems:
+            problems[run] = _problem(run, details.get(run, {}), harvest)
+        outcome: tuple[str, float | None, str | None] = (_STATUSES[status], None, status)
+        if outcome[0] == "ok":
+            milliseconds = sheet.time(harvest, cells)
+            if milliseconds == math.inf or (milliseconds is None and status != "ok"):
+                outcome = ("runtime_error", None, status)
+            else:
+                outcome = ("ok", milliseconds and milliseconds / 1e3, None)
+        harvest.add_from_log(problems[run], _config(cells[config_at], harvest), *outcome)
+
+
+def _config(text: str, harvest: Harvest) -> dict[str, Any]:
+    """`Config(name=value, ...)`, where every value must be a literal."""
+    try:
+        if len(text) > _LONGEST_CONFIG:
+            raise ValueError
+        call = ast.parse(text.replace("\N{NO-BREAK SPACE}", " ").strip(), mode="eval").body
+        if not isinstance(call, ast.Call) or call.args or not all(k.arg for k in call.keywords):
+            raise ValueError
+        if not ast.unparse(call.func).lower().endswith("config"):
+            raise ValueError
+        return normalise_fields({k.arg: ast.literal_eval(k.value) for k in call.keywords})
+    except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
+        harvest.refuse(f"config is {text!r:.80}, not Config(name=value, ...) with plain values")
+
+
+def _details(sheet: Sheet, harvest: Harvest) -> dict[str, dict[str, Any]]:
+    document, found = sheet.document.companion(".meta.jsonl"), {}
+    for number, line in enumerate(document.text.split("\n") if document else (), 1):
+        try:
+            if line.strip():
+                record = json.loads(line)
+                found[str(record["run_id"]).lower()] = record
+        except (ValueError, KeyError, TypeError):
+            harvest.refuse(f"line {number} of its .meta.jsonl is not a JSON object with a run_id")
+    return found
+
+
+def _problem(run: str, details: dict[str, Any], harvest: Harvest) -> Problem:
+    extents = normalise(details.get("input_shapes"))
+    arrays = [tuple(a) for a in extents if isinstance(a, list)] if isinstance(extents, list) else []
+    shape = shape_of_arrays(arrays)
+    if dtype := re.search(r"(?:torch\.)?(\w+)", str(details.get("dtypes") or "")):
+        shape["dtype"] = dtype[1]
+    kernel, target = (str(details.get(key) or "") for key in ("kernel_name", "hardware"))
+    return harvest.problem(kernel, target, shape, context={"run": run} if run else None)

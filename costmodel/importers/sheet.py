@@ -1,0 +1,121 @@
+"""Delimited text as people save it."""
+
+import csv
+import functools
+import io
+import itertools
+import re
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from ..values import normalise
+from .documents import Document
+from .harvest import Harvest, keyword
+
+_DELIMITERS = ",;\t|"
+_LINES_ABOVE = 50
+_LONGEST_HEADER = 1 << 17
+_FRACTION = re.compile(r"[+-]?\d*([.,])\d+(e[+-]?\d+)?", re.I | re.A)
+_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}(\1\d{3})*", re.A)
+_NUMBER = re.compile(r"[+-]?((\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?|inf(inity)?)", re.I | re.A)
+
+
+class Sheet:
+    def __init__(self, document: Document, above: list[str], header: list[str], delimiter: str):
+        self.document, self.above, self.delimiter = document, above, delimiter
+        while not header[-1].strip():
+            header.pop()
+        self.header = [name.strip() for name in header]
+        self.keys = [keyword(name) for name in header]
+        self._time_column = 0
+
+    @classmethod
+    def find(cls, document: Document, is_header: Callable[[list[str]], bool]) -> "Sheet | None":
+        """The table under the first line that `is_header` accepts. Titles may stand above it."""
+        top = io.StringIO(document.text[: 8 * _LONGEST_HEADER], newline="")
+        lines = list(itertools.islice(top, _LINES_ABOVE))
+        for number, line in enumerate(lines):
+            for delimiter in sorted(_DELIMITERS, key=line.count, reverse=True):
+                if delimiter in line and len(line) < _LONGEST_HEADER and "{" not in line[:2]:
+                    cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+                    if is_header([keyword(cell) for cell in cells]):
+                        return cls(document, lines[:number], cells, delimiter)
+        return None
+
+    def rows(self, harvest: Harvest, time: str, *, is_log: bool = False) -> Iterator[list[str]]:
+        """The rows that hold anything. The last line of a log may have been cut short."""
+        harvest.place = f"line {len(self.above) + 1}"
+        self._time_column, width = self.column(harvest, time), len(self.header)
+        for line, cells, is_unfinished in self._split():
+            harvest.place = f"line {line}"
+            if is_log and is_unfinished and (isinstance(cells, str) or len(cells) < width):
+                harvest.skipped["unfinished last line"] += 1
+            elif isinstance(cells, str):
+                harvest.refuse(f"its quotes do not pair up ({cells})")
+            elif not any(map(str.strip, cells)) or cells[0].startswith("```"):
+                continue
+            elif len(cells) < width or (len(cells) > width and "".join(cells[width:]).strip()):
+                hint = "; a decimal comma needs quotes" * (len(cells) > width)
+                harvest.refuse(f"it has {len(cells)} cells, but the header has {width}{hint}")
+            elif cells[self._time_column].strip().lower() != time:  # else the header again
+                yield cells
+
+    def column(self, harvest: Harvest, key: str) -> int:
+        if self.keys.count(key) != 1:
+            many = "more than one" if key in self.keys else "no"
+            harvest.refuse(f"the header has {many} column {key!r}")
+        return self.keys.index(key)
+
+    def columns(self, harvest: Harvest, keys: Sequence[str]) -> dict[str, int]:
+        """The positions of those that are there."""
+        return {key: self.column(harvest, key) for key in keys if key in self.keys}
+
+    def time(self, harvest: Harvest, cells: list[str]) -> float | None:
+        cell = cells[self._time_column].strip()
+        if not cell:
+            return None
+        if _THOUSANDS.fullmatch(cell):
+            return float(self.value(harvest, cell, self._time_column))
+        if not _NUMBER.fullmatch(cell):
+            harvest.refuse(f"{self.header[self._time_column]} is {cell!r:.60}, not a number")
+        return float(cell.replace(",", "."))
+
+    def value(self, harvest: Harvest, cell: str, column: int) -> Any:
+        if grouped := _THOUSANDS.fullmatch(cell):
+            mark, is_single = grouped[1], not grouped[2]
+            if is_single and self._decimal_marks == {mark}:
+                return normalise(cell.replace(",", "."))
+            if mark == "," or "," in self._decimal_marks:
+                harvest.refuse(
+                    f"{self.header[column]} is {cell!r}, which can be read in more than one way; "
+                    "write numbers without thousands separators, and lists in brackets"
+                )
+        elif "," in cell and _FRACTION.fullmatch(cell) and "," in self._decimal_marks:
+            return normalise(cell.replace(",", "."))
+        return normalise(cell)
+
+    @functools.cached_property
+    def _decimal_marks(self) -> set[str]:
+        """As the times show, where one leaves no doubt; else as is usual with this delimiter."""
+        marks: set[str] = set()
+        doubtful: set[str] = set()
+        for _, cells, _ in itertools.islice(self._split(), 10_000):
+            cell = "".join(cells[self._time_column : self._time_column + 1]).strip()
+            if found := _FRACTION.fullmatch(cell):
+                (doubtful if _THOUSANDS.fullmatch(cell) else marks).add(found[1])
+        return marks or ({","} if self.delimiter == ";" and "." not in doubtful else {"."})
+
+    def _split(self) -> Iterator[tuple[int, list[str] | str, bool]]:
+        """Each row's first line, its cells or what is wrong with it, and if the file ends in it."""
+        text, skipped = self.document.text, len(self.above) + 1
+        lines = io.StringIO(text, newline="")
+        body = itertools.islice(lines, skipped, None)
+        reader = csv.reader(body, delimiter=self.delimiter, skipinitialspace=True, strict=True)
+        is_cut, line = not text.endswith(("\n", "\r")), skipped + 1
+        try:
+            for cells in reader:
+                yield line, cells, is_cut and lines.tell() == len(text)
+                line = skipped + reader.line_num + 1
+        except csv.Error as error:
+            is_last = line == skipped + reader.line_num and lines.tell() == len(text)
+            yield line, str(error), is_cut and is_last

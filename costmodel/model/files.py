@@ -1,0 +1,164 @@
+"""A model as a zip of JSON and XGBoost's own format. Loading one runs no code."""
+
+import io
+import json
+import uuid
+import zipfile
+import zlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..columns import Column, Table
+from ..features import Recipe
+from ..store import Problem
+from ..targets import Target, properties_of
+from .history import History
+from .model import Model
+from .prior import Prior
+from .trees import Trees
+
+FORMAT = "costmodel model"
+VERSION = 1
+_INDEX = "model.json"
+_LARGEST_BYTES = 2 << 30  # decompressed
+_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, ValueError, LookupError, TypeError)
+
+
+class ModelError(ValueError):
+    """A file is not a model that this release can use."""
+
+
+def save(model: Model, path: Path) -> None:
+    check_replaceable(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{uuid.uuid4().hex}.part")
+    try:
+        partial.write_bytes(to_bytes(model))
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def check_replaceable(path: Path) -> None:
+    """Only a model of this release or an earlier one is ever overwritten."""
+    if path.is_dir():
+        raise ModelError(f"{path} is a folder, and a model is one file")
+    if path.exists() and path.stat().st_size:
+        try:
+            with zipfile.ZipFile(path) as archive:
+                _index(archive, str(path))
+        except ModelError:
+            raise
+        except _DAMAGE:
+            raise ModelError(f"{path} exists and is not a model, so it is left alone") from None
+
+
+def load(path: Path) -> Model:
+    if not path.is_file():
+        raise ModelError(f"there is no model file at {path}")
+    return _read(path, str(path))
+
+
+def from_bytes(blob: bytes) -> Model:
+    return _read(io.BytesIO(blob), "the cached prior")
+
+
+def to_bytes(model: Model, compression: int = zipfile.ZIP_DEFLATED) -> bytes:
+    members: dict[str, bytes] = {}
+
+    def describe(trees: Trees, stem: str) -> dict[str, Any]:
+        members[f"{stem}.ubj"] = bytes(trees.booster.save_raw("ubj"))
+        return {"trees": f"{stem}.ubj", "schema": trees.schema, "scale": trees.scale}
+
+    kernels = {}
+    for number, (name, prior) in enumerate(sorted(model.priors.items())):
+        members[f"kernel{number}.json"] = json.dumps(_as_data(prior.history)).encode()
+        recipe = {"tiles": prior.recipe.tiles, "pairs": prior.recipe.pairs}
+        kernels[name] = {**describe(prior.trees, f"kernel{number}"), **recipe}
+        kernels[name]["runs"] = f"kernel{number}.json"
+    generic = model.generic and describe(model.generic, "generic")
+    index = {"format": FORMAT, "version": VERSION, "card": model.card}
+    index |= {"kernels": kernels, "generic": generic}
+    file = io.BytesIO()
+    with zipfile.ZipFile(file, "w") as archive:
+        for name, content in {_INDEX: json.dumps(index, indent=1).encode(), **members}.items():
+            archive.writestr(zipfile.ZipInfo(name), content, compression)  # with a fixed date
+    return file.getvalue()
+
+
+def _read(file: Path | io.BytesIO, name: str) -> Model:
+    try:
+        with zipfile.ZipFile(file) as archive:
+            index, priors = _index(archive, name), {}
+            for kernel, entry in index["kernels"].items():
+                recipe = Recipe(entry["tiles"], [(one, other) for one, other in entry["pairs"]])
+                history = _as_history(kernel, json.loads(archive.read(entry["runs"])))
+                priors[kernel] = Prior(recipe, _trees(archive, entry), history)
+            generic = index["generic"] and _trees(archive, index["generic"])
+            return Model(priors, generic, index["card"])
+    except ModelError:
+        raise
+    except (*_DAMAGE, AttributeError) as error:
+        cause = str(error).partition("\n")[0]
+        raise ModelError(f"{name} is damaged, or is not a costmodel model ({cause})") from error
+
+
+def _index(archive: zipfile.ZipFile, name: str) -> dict[str, Any]:
+    if sum(member.file_size for member in archive.infolist()) > _LARGEST_BYTES:
+        raise ModelError(f"{name} is larger than the limit of {_LARGEST_BYTES >> 30} GiB")
+    index = json.loads(archive.read(_INDEX))
+    if index["format"] != FORMAT:
+        raise ValueError(f"its format is {index['format']!r:.40}")
+    if index["version"] > VERSION:
+        raise ModelError(
+            f"the model {name} has format version {index['version']}, which is newer than this "
+            f"release's {VERSION}; upgrade costmodel"
+        )
+    return index
+
+
+def _trees(archive: zipfile.ZipFile, entry: dict[str, Any]) -> Trees:
+    import xgboost
+
+    if not (content := archive.read(entry["trees"])):
+        raise ValueError("its trees are empty")
+    booster = xgboost.Booster({"nthread": 1}, model_file=bytearray(content))
+    if booster.num_features() != len(entry["schema"]):
+        raise ValueError("its schema does not match its trees")
+    return Trees(entry["schema"], booster, entry["scale"])
+
+
+def _as_data(history: History) -> dict[str, Any]:
+    _, firsts, config = np.unique(history.configs.row_ids(), True, True)
+    distinct = history.configs.take(firsts).compact()
+    return {
+        "problems": [
+            [p.target.name, properties_of(p.target), p.shape, p.context] for p in history.problems
+        ],
+        "configs": {n: [c.levels, c.codes.tolist()] for n, c in distinct.columns.items()},
+        "counts": np.diff(history.starts).tolist(),
+        "config": config.tolist(),
+        "seconds": np.where(np.isinf(history.seconds), 0, history.seconds).tolist(),
+        "weight": history.weight.tolist(),
+    }
+
+
+def _as_history(kernel: str, data: dict[str, Any]) -> History:
+    problems = [
+        Problem(kernel, Target(name, **known), shape, context)
+        for name, known, shape, context in data["problems"]
+    ]
+    config, seconds = np.array(data["config"], int), np.array(data["seconds"], float)
+    columns = {
+        name: Column(levels, np.array(codes, np.int32)[config])
+        for name, (levels, codes) in data["configs"].items()
+    }
+    return History(
+        problems,
+        np.repeat(np.arange(len(problems)), data["counts"]),
+        Table(columns, len(config)),
+        np.where(seconds > 0, seconds, np.inf),
+        np.array(data["weight"], float),
+    )

@@ -1,0 +1,101 @@
+"""The stored problems that are most like a new one, and what the candidates scored on them."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..columns import ABSENT, Column, Table
+from ..features import plain, shapes
+from ..store import Problem
+from ..targets import Target
+from ..values import to_json
+
+# Distances are in doublings of one extent.
+_OTHER_VALUE = 1.0
+_OTHER_LAYOUT = 0.3
+_OTHER_BUILD = 1.0  # another compiler, source or numeric contract
+_OTHER_DEVICE = 2.0
+
+
+@dataclass(frozen=True)
+class Neighbour:
+    problem: Problem
+    distance: float
+    configs: Table
+    scores: np.ndarray
+
+    def scores_of(self, candidates: Table) -> np.ndarray:
+        """NaN for a candidate that was not measured there."""
+        rows = self.configs.find(candidates)
+        return np.where(rows == ABSENT, np.nan, self.scores[rows]).astype(np.float32)
+
+
+class Neighbourhood:
+    def __init__(self, problems: Sequence[Problem], runs: np.ndarray) -> None:
+        # One run alone is the best of its problem, whatever its time.
+        self._usable = np.flatnonzero(runs > 1)
+        self._shapes = Table.of([problem.shape for problem in problems])
+        self._sizes = plain.numbers(self._shapes)
+        self._builds = Column.of([_build(problem) for problem in problems])
+        self._targets = list(dict.fromkeys(problem.target for problem in problems))
+        position = {target: index for index, target in enumerate(self._targets)}
+        self._target_of = np.array([position[problem.target] for problem in problems], int)
+
+    def count_on(self, target: Target) -> int:
+        is_same = np.array([known.model == target.model for known in self._targets], bool)
+        return int(is_same[self._target_of].sum())
+
+    def nearest(self, problem: Problem, count: int) -> list[tuple[int, float]]:
+        """Positions among the problems, with their distances."""
+        distances = self._distances(problem)
+        chosen = self._usable[np.argsort(distances[self._usable], kind="stable")[:count]]
+        return list(zip(chosen.tolist(), distances[chosen].tolist(), strict=True))
+
+    def _distances(self, problem: Problem) -> np.ndarray:
+        by_target = np.array([_between(problem.target, other) for other in self._targets])
+        total = by_target[self._target_of]
+        if problem.context:
+            total += _OTHER_BUILD * _differs(self._builds, _build(problem))
+        own = Table.of([problem.shape])
+        for name, [size] in plain.numbers(own).items():
+            if name in self._sizes and not np.isnan(size):
+                gaps = np.abs(_doublings(self._sizes[name]) - _doublings(size))
+                gaps = np.nan_to_num(gaps, nan=_OTHER_VALUE)
+                if shapes.is_layout(name):
+                    gaps = _OTHER_LAYOUT * gaps.clip(max=1)
+                # An odd extent rules out the wide loads that a round one of the same size allows.
+                steps = plain.alignment(self._sizes[name], 4) - plain.alignment(np.array(size), 4)
+                total += gaps + _OTHER_LAYOUT * np.nan_to_num(np.abs(steps))
+        for name, value in problem.shape.items():
+            if isinstance(value, str) and name in self._shapes.columns:
+                total += _OTHER_VALUE * _differs(self._shapes.columns[name], value)
+        return total
+
+
+def _doublings(sizes: np.ndarray) -> np.ndarray:
+    return np.log2(1 + np.abs(sizes))
+
+
+def _differs(column: Column, value: str) -> np.ndarray:
+    return column.spread(level != value for level in column.levels) != 0
+
+
+def _build(problem: Problem) -> str:
+    kept = {key: value for key, value in problem.context.items() if key != "layout"}
+    return f"build {to_json(kept)}"
+
+
+@functools.lru_cache(maxsize=1024)
+def _between(one: Target, other: Target) -> float:
+    if one == other:
+        return 0.0
+    if one.model == other.model:
+        return _OTHER_VALUE
+    # A compute capability means NVIDIA's compiler and NVIDIA's SMs.
+    family, other_family = ((t.kind, t.compute_capability is None) for t in (one, other))
+    is_known = one.kind is not None and other.kind is not None
+    generation, other_generation = ((t.compute_capability or [0])[0] for t in (one, other))
+    apart = 2.0 * (family != other_family) + 0.5 * (generation != other_generation)
+    return _OTHER_DEVICE + (apart if is_known else 1.0)

@@ -1,0 +1,86 @@
+"""Where a search's first belief comes from: a given model, the store, or a shipped model."""
+
+import functools
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Literal
+
+from ..columns import Table
+from ..errors import warn
+from ..features import Extractor
+from ..paths import StrPath
+from ..store import Journal, Problem
+from . import files
+from .belief import Belief
+from .generic import generic_belief
+from .model import Model
+from .prior import Prior
+from .stored import stored_prior
+
+ModelChoice = StrPath | Model | Literal[False] | None
+# The number of a user's own runs at which they count as much as a shipped model.
+_SHIPPED_RUNS = 60
+_GENERIC_RUNS = 10
+
+
+def as_model(choice: ModelChoice) -> Model | Literal[False] | None:
+    if choice is None or choice is False or isinstance(choice, Model):
+        return choice
+    if not isinstance(choice, str | os.PathLike):
+        raise TypeError(f"model must be a path, None or False, not {choice!r:.80}")
+    path = Path(choice).expanduser().absolute()
+    status = path.stat() if path.exists() else None
+    return _loaded(path, status and (status.st_ino, status.st_mtime_ns, status.st_size))
+
+
+def shipped_models() -> dict[str, Path]:
+    package = Path(__file__).parents[1]
+    folder = package / "models" if (package / "models").is_dir() else package.parent / "models"
+    return {path.stem: path for path in sorted(folder.glob("*.zip"))}
+
+
+def first_belief(
+    choice: ModelChoice,
+    journal: Journal,
+    candidates: Table,
+    problem: Problem,
+    tiles: Mapping[str, str],
+    extractors: Sequence[Extractor],
+) -> Belief | None:
+    if model := as_model(choice):
+        if prior := model.prior_for(problem.kernel, candidates):
+            return prior.belief(candidates, problem, extractors)
+        belief = generic_belief(model.generic, candidates, problem, tiles)
+        if belief or isinstance(choice, Model):
+            return belief
+        warn(f"the model {choice} knows nothing that applies to {problem.kernel}, and is not used")
+
+    parts: list[tuple[Belief, float]] = []
+    own = journal.read(lambda store: stored_prior(store, problem.kernel, tiles, extractors))
+    if own and own.overlap(candidates):
+        parts.append((own.belief(candidates, problem, extractors), len(own.history)))
+    runs = parts[0][1] if parts else 0
+    if choice is not False and runs < 20 * _SHIPPED_RUNS:
+        if prior := _shipped_prior(problem.kernel, candidates):
+            parts.append((prior.belief(candidates, problem).borrowed(), _SHIPPED_RUNS))
+        elif runs < 20 * _GENERIC_RUNS and (shipped := _shipped("generic")):
+            belief = generic_belief(shipped.generic, candidates, problem, tiles)
+            parts += [(belief, _GENERIC_RUNS)] if belief else []
+    return Belief.blend(parts) if parts else None
+
+
+def _shipped_prior(kernel: str, candidates: Table) -> Prior | None:
+    """A user's kernel may share a bundled one's name, so the parameters must match too."""
+    prior = (shipped := _shipped(kernel)) and shipped.priors.get(kernel)
+    is_same = prior and prior.history.configs.columns.keys() == candidates.columns.keys()
+    return prior if prior and is_same else None
+
+
+def _shipped(name: str) -> Model | None:
+    return as_model(shipped_models().get(name)) or None
+
+
+@functools.lru_cache(maxsize=8)
+def _loaded(path: Path, _version: object) -> Model:
+    return files.load(path)
