@@ -1,0 +1,45 @@
+"""Write each shipped model's card from what the model file says of itself."""
+
+from costmodel.model import files
+from costmodel.model.sources import shipped_models
+
+OWN = "The runs are this project's own, from [data/](../data/README.md)."
+GENERIC = """It orders the configs of a kernel that has no runs, by wave fill, padding waste
+and a rough estimate of time and footprint. It needs a shape, and parameters that are known to
+tile it. It knows nothing of occupancy or of options such as unrolling, so it is only a start.
+
+Beside this project's own runs in [data/](../data/README.md), it was trained on:
+
+- `Xgemm`, `convolution_kernel` and `dedispersion_kernel`: the FAIR Benchmark Hub for Auto-Tuning,
+  by Floris-Jan Willemsen, Rob van Nieuwpoort and Ben van Werkhoven
+  (doi 10.5281/zenodo.15364124, MIT).
+- `moe_stage1` and `moe_stage2`: `aiter/configs/profile_fmoe.csv` in github.com/ROCm/aiter at
+  adcd58c, by AMD (MIT).
+
+The file holds trees only, and none of those timings."""
+
+
+def card_of(name: str, card: dict) -> str:
+    is_generic = name == "generic"
+    about = GENERIC if is_generic else f"The prior of the bundled workload `{name}`. {OWN}"
+    held = "that whole kernel" if is_generic else "about a fifth of the shapes"
+    lines = [
+        f"# {name}.zip\n\n{about}\n",
+        f"Scores are the mean fraction of the optimum with {held} held out, and in\n"
+        "brackets that of random search. The optimum is the best of the recorded configs.\n",
+        "| Kernel | Runs | Problems | Targets | Top-1 | Top-3 | Top-5 |\n" + "|---" * 7 + "|",
+    ]
+    for kernel, seen in card["kernels"].items():
+        figures = ["not tested"] * 3
+        if scores := seen.get("held_out_kernel" if is_generic else "held_out"):
+            ours, random = (scores["fraction_of_optimum"][t] for t in ("costmodel", "random"))
+            figures = [f"{ours[k]:.2f} ({random[k]:.2f})" for k in ours]
+        cells = [f"`{kernel}`", f"{seen['runs']:,}", str(seen["problems"])]
+        lines.append(f"| {' | '.join([*cells, ', '.join(seen['targets']), *figures])} |")
+    lines.append(f"\nBuilt with XGBoost {card['xgboost']} by `models/rebuild RECORDED_DATA`.\n")
+    return "\n".join(lines)
+
+
+if __name__ == "__main__":
+    for name, path in shipped_models().items():
+        path.with_suffix(".md").write_text(card_of(name, dict(files.load(path).card)))
