@@ -3,7 +3,8 @@ BIN := .venv/bin
 
 COMMA := ,
 # NVIDIA publishes cuda-tile and CuPy for Linux and Windows only.
-EXTRAS := $(if $(filter Linux,$(shell uname -s)),dev$(COMMA)gpu,dev)$(COMMA)peers
+IS_LINUX := $(filter Linux,$(shell uname -s))
+EXTRAS := $(if $(IS_LINUX),dev$(COMMA)gpu,dev)$(COMMA)peers
 
 .PHONY: demo test lint
 
@@ -23,7 +24,7 @@ $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
 .venv/.demo: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install -q -e ".$(if $(shell nvidia-smi -L 2>/dev/null | grep GPU),[gpu])"
+	$(BIN)/pip install -q -e ".$(if $(IS_LINUX),$(if $(shell nvidia-smi -L 2>/dev/null | grep GPU),[gpu],[cutile]))"
 	touch $@
 
 .venv/.test: pyproject.toml | $(BIN)/pip

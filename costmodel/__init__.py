@@ -6,7 +6,14 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from .backends.c import CKernel
     from .backends.call import Call
-    from .backends.cutile import CuTileKernel
+    from .backends.cutile import (
+        CuTileKernel,
+        TileBackend,
+        backend_options,
+        launch,
+        register_backend,
+        set_backend,
+    )
     from .errors import CostmodelWarning, SetupError, TuningError
     from .search import Search
     from .space import Space
@@ -26,9 +33,14 @@ __all__ = [
     "SetupError",
     "Space",
     "Target",
+    "TileBackend",
     "Trial",
     "TuningError",
+    "backend_options",
+    "launch",
     "rank_then_measure",
+    "register_backend",
+    "set_backend",
 ]
 
 # Names load on first use, so that importing the package costs nothing.
@@ -45,6 +57,10 @@ _HOMES = {
     "Trial": "tuning.result",
     "TuningError": "errors",
     "rank_then_measure": "tune",
+    **dict.fromkeys(
+        ["TileBackend", "backend_options", "launch", "register_backend", "set_backend"],
+        "backends.cutile",
+    ),
 }
 
 

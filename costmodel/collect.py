@@ -25,11 +25,12 @@ def collect(
     store: StoreChoice,
     seed: int = 0,
     on_trial: Callable[[Shape, Trial], object] = lambda *_: None,
+    device: str | None = None,
 ) -> int:
     """Spend `limit` new trials, on the shapes that have fewest. Returns how many it could spend."""
 
     def session_for(shape: Shape, seed: int) -> Session:
-        case = workload.case(**shape)
+        case = workload.case(**shape, device=device)
         return Session(
             case.factory,
             workload.space,

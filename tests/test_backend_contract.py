@@ -75,12 +75,21 @@ def cutile_kernel(fault, x, out):
     return cm.CuTileKernel(twice, grid=(1,), args=(x, out), outputs=out)
 
 
-@pytest.fixture(params=[c_kernel, call_kernel, pytest.param(cutile_kernel, marks=needs_gpu)])
+@pytest.fixture(
+    params=[
+        (c_kernel, "cpu"),
+        (call_kernel, "cpu"),
+        (cutile_kernel, "cpu"),
+        pytest.param((cutile_kernel, "cuda"), marks=needs_gpu),
+    ],
+    ids=lambda pair: f"{pair[0].__name__} on {pair[1]}",
+)
 def problem(request):
-    place = cuda.cupy().asarray if request.param is cutile_kernel else np.asarray
+    make, device = request.param
+    place = np.asarray if device == "cpu" else cuda.cupy().asarray
     values = np.arange(1, N + 1, dtype=np.float32)
     x, out = place(values.copy()), place(np.zeros_like(values))
-    return (lambda fault: request.param(fault, x, out)), values, x, out
+    return (lambda fault: make(fault, x, out)), values, x, out
 
 
 def test_each_fault_costs_one_trial_and_spares_the_callers_arrays(problem):
@@ -106,5 +115,6 @@ def test_the_cutile_faults_compile():
     from .test_cutile import build
 
     x, out = np.zeros(N, np.float32), np.zeros(N, np.float32)
-    built = build([cutile_kernel(fault, x, out) for fault in OUTCOMES])
+    with cm.set_backend("cuda"):
+        built = build([cutile_kernel(fault, x, out) for fault in OUTCOMES])
     assert [one.failure for one in built] == [None] * len(OUTCOMES)

@@ -13,7 +13,7 @@ import costmodel as cm
 from costmodel import cuda
 from costmodel.measure.builder import LocalBuilder
 from costmodel.processes import Nursery
-from costmodel.workloads import workload
+from costmodel.workloads import CUTILE, workload
 
 from .helpers import ROOT, finished, needs_gpu
 
@@ -32,7 +32,8 @@ def matmul(**changes):
     from costmodel.workloads.matmul_cutile import WORKLOAD, describe
 
     arrays = [np.zeros((512, 512), np.float16) for _ in range(3)]
-    return describe({**WORKLOAD.default, **changes}, *arrays)
+    with cm.set_backend("cuda"):
+        return describe({**WORKLOAD.default, **changes}, *arrays)
 
 
 def test_the_bundled_kernel_compiles_for_three_architectures():
@@ -58,11 +59,22 @@ def test_annotations_that_are_strings_travel():
         ct.store(out, (ct.bid(0),), ct.load(x, (ct.bid(0),), (tile,)))
 
     x = np.zeros(64, np.float32)
-    assert build([cm.CuTileKernel(copy, grid=4, args=(x, x.copy(), 16))])[0].failure is None
+    assert (
+        build([cm.CuTileKernel(copy, grid=4, args=(x, x.copy(), 16), backend="cuda")])[0].failure
+        is None
+    )
 
 
 def test_a_generated_kernels_identity_follows_its_closure():
     assert matmul().identity() == matmul().identity() != matmul(tk=16).identity()
+
+
+@pytest.mark.parametrize("name", CUTILE)
+def test_every_bundled_kernel_compiles_for_a_gpu(name):
+    chosen = workload(name)
+    with cm.set_backend("cuda"):
+        kernel = chosen.case(**chosen.shapes[0], device="cpu").factory(chosen.default)
+    assert build([kernel])[0].binaries[0].startswith(b"\x7fELF")
 
 
 def test_host_arrays_are_refused():
@@ -125,6 +137,7 @@ def test_the_real_launcher_finds_what_was_built_ahead(on_doubles, tmp_path):
         made = cm.CuTileKernel(kernel, grid=(1,), args=args, inouts=out, hints={"occupancy": 2})
         result = cm.rank_then_measure(lambda _: made, [1], reference=out, store=False)
         result.best.run(stream=7)
+        cm.launch(1, made.kernel, args, stream=7)
     print(result.name, result.target.arch, result.target.bandwidth_gb_s)
     """)
     assert printed == "fancy sm_90 3352\n"

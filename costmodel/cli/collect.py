@@ -21,6 +21,9 @@ def collect(
         list[str] | None,
         typer.Option(help="As in m=512,n=64,k=64; may be repeated. By default, the workload's."),
     ] = None,
+    device: Annotated[
+        str | None, typer.Option(help="cpu or cuda; by default a GPU if there is one.")
+    ] = None,
     engine: Engine = Engine.LOCAL,
     seed: Annotated[int, typer.Option(min=0)] = 0,
     store: StoreOption = None,
@@ -43,6 +46,6 @@ def collect(
             statuses[trial.status] += 1
             bar.update(task, advance=1, description=f"{chosen.name} {terminal.fields(shape)}")
 
-        spent = collecting.collect(chosen, shapes, limit, opened.path, seed, on_trial)
+        spent = collecting.collect(chosen, shapes, limit, opened.path, seed, on_trial, device)
     by_status = "".join(f", {count:,} {status}" for status, count in statuses.most_common())
     out.print(f"{spent:,} new trials{by_status}")

@@ -14,19 +14,18 @@ def demo(
     k: Annotated[int, typer.Option(min=1, help="Configs to measure for each shape.")] = 10,
     store: StoreOption = None,
 ) -> None:
-    """Tune a matrix product on a few shapes: on the GPU if there is one, else on the CPU."""
+    """Tune a matrix product on a few shapes: in cuTile if that is installed, on a GPU if any."""
     from ..errors import SetupError
     from ..report import terminal
     from ..targets import Target
     from ..workloads import workload
 
     deadline, out = time.monotonic() + _TOTAL_S, terminal.console()
-    target = Target.detect()
     try:
-        chosen = workload("matmul_cutile" if target.kind == "gpu" else "matmul")
+        chosen, target = workload("matmul_cutile"), Target.detect()
     except SetupError as error:
-        out.print(f"Using the CPU, because {error}")
-        target, chosen = Target.detect("cpu"), workload("matmul")
+        out.print(f"Using a C kernel on the CPU, because {error}")
+        chosen, target = workload("matmul"), Target.detect("cpu")
     out.print(f"Tuning {chosen.name} on {target.name}. Each shape learns from those before it.")
     for done, shape in enumerate(chosen.demo_shapes):
         out.print()

@@ -21,6 +21,7 @@ _NEIGHBOURS = 8
 _TREE_WEIGHT = 0.1  # for each problem; a neighbour's is 6 if it is the very same problem
 _MOST_TRUST = 4.0
 _LEAST_ERROR = 0.04
+_ERROR_OF_NO_RUNS = 0.15
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,8 @@ class Prior:
         shares = np.r_[weights * is_known[leaders].mean(0), trust] / (trust + weights.sum())
         scatter = float(((scenarios[leaders] - mean[leaders, None]) ** 2).mean(0) @ shares)
         nearest = min((one.distance for one in neighbours), default=4.0)
-        error = math.sqrt(_LEAST_ERROR**2 * (1 + min(nearest, 4)) + scatter)
+        unknown = _ERROR_OF_NO_RUNS**2 / (1 + len(self.history) / 100)
+        error = math.sqrt(_LEAST_ERROR**2 * (1 + min(nearest, 4)) + scatter + unknown)
         return Belief(mean, error, scenarios, shares)
 
     def _neighbours(self, problem: Problem) -> list[Neighbour]:

@@ -62,7 +62,7 @@ def first_belief(
         parts.append((own.belief(candidates, problem, extractors), len(own.history)))
     runs = parts[0][1] if parts else 0
     if choice is not False and runs < 20 * _SHIPPED_RUNS:
-        if prior := _shipped_prior(problem.kernel, candidates):
+        if prior := _shipped_prior(problem, candidates):
             parts.append((prior.belief(candidates, problem).borrowed(), _SHIPPED_RUNS))
         elif runs < 20 * _GENERIC_RUNS and (shipped := _shipped("generic")):
             belief = generic_belief(shipped.generic, candidates, problem, tiles)
@@ -70,11 +70,14 @@ def first_belief(
     return Belief.blend(parts) if parts else None
 
 
-def _shipped_prior(kernel: str, candidates: Table) -> Prior | None:
+def _shipped_prior(problem: Problem, candidates: Table) -> Prior | None:
     """A user's kernel may share a bundled one's name, so the parameters must match too."""
-    prior = (shipped := _shipped(kernel)) and shipped.priors.get(kernel)
-    is_same = prior and prior.history.configs.columns.keys() == candidates.columns.keys()
-    return prior if prior and is_same else None
+    prior = (shipped := _shipped(problem.kernel)) and shipped.priors.get(problem.kernel)
+    if not prior or prior.history.configs.columns.keys() != candidates.columns.keys():
+        return None
+    # What suits a CPU says little about a GPU.
+    kinds = {known.target.kind for known in prior.history.problems}
+    return prior if problem.target.kind in (None, *kinds) else None
 
 
 def _shipped(name: str) -> Model | None:

@@ -4,7 +4,8 @@ from importlib import import_module
 
 from .base import Case, Workload
 
-_MODULES = {"matmul": "matmul_c", "matmul_cutile": "matmul_cutile"}
+CUTILE = ("matmul_cutile", "softmax", "layer_norm", "attention", "transpose")
+_MODULES = {"matmul": "matmul_c"} | {name: name for name in CUTILE}
 NAMES = tuple(_MODULES)
 
 
@@ -14,4 +15,4 @@ def workload(name: str) -> Workload:
     return import_module(f".{_MODULES[name]}", __name__).WORKLOAD
 
 
-__all__ = ["NAMES", "Case", "Workload", "workload"]
+__all__ = ["CUTILE", "NAMES", "Case", "Workload", "workload"]

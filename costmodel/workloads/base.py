@@ -26,7 +26,7 @@ class Workload:
     space: Space
     default: Mapping[str, Any]  # a sensible config, as someone might write without tuning
     demo_shapes: Sequence[Mapping[str, Any]]
-    case: Callable[..., Case]  # takes a shape's entries as keywords
+    case: Callable[..., Case]  # takes a shape's entries and `device` as keywords
     shapes: Sequence[Mapping[str, Any]]  # to collect training runs on
 
     def check_shape(self, shape: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -38,8 +38,8 @@ class Workload:
             raise ValueError(f"a shape's entries must be positive whole numbers, not {shape}")
         return shape
 
-    def tune(self, shape: Mapping[str, Any], **options: Any) -> Result:
-        case = self.case(**shape)
+    def tune(self, shape: Mapping[str, Any], device: str | None = None, **options: Any) -> Result:
+        case = self.case(**shape, device=device)
         own: dict[str, Any] = {
             "name": self.name,
             "reference": case.reference,

@@ -22,7 +22,9 @@ SPACE = Space(
 )
 
 
-def case(m: int, n: int, k: int) -> Case:
+def case(m: int, n: int, k: int, device: str | None = None) -> Case:
+    if device not in (None, "cpu"):
+        raise ValueError(f"the workload matmul runs on the CPU, not on {device!r}")
     rng = np.random.default_rng(0)
     a, b = rng.standard_normal((m, k), np.float32), rng.standard_normal((k, n), np.float32)
     out = np.empty((m, n), np.float32)

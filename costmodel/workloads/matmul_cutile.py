@@ -1,20 +1,24 @@
-"""A float16 matrix product in cuTile, with float32 accumulation."""
+"""A matrix product in cuTile: float16 on a GPU and float32 on the CPU, accumulated in float32."""
 
 from typing import Any
 
 import numpy as np
 
-from .. import cuda
-from ..backends.cutile import CuTileKernel, adapter
+from ..backends.cutile import CuTileKernel
 from ..space import Space
 from .base import Case, Workload, drawn_shapes
+from .tiled import Arrays, ct
 
-ct = adapter.tile()
-
+SIDES = [32, 64, 128, 256, 512]
 SPACE = (
-    Space(tm=[32, 64, 128, 256], tn=[32, 64, 128, 256], tk=[16, 32, 64, 128], occupancy=[1, 2, 4])
+    Space(tm=SIDES, tn=SIDES, tk=[16, *SIDES], occupancy=[1, 2, 4])
     .require(
-        lambda c: c.tm * c.tn * c.occupancy <= 32768,
+        lambda c, target: target.kind != "cpu" or c.occupancy == 1,
+        "occupancy means nothing on a CPU",
+        kind="target",
+    )
+    .require(
+        lambda c, target: target.kind == "cpu" or c.tm * c.tn * c.occupancy <= 32768,
         "the accumulators must fit in registers",
         kind="memory",
     )
@@ -51,13 +55,10 @@ def describe(config: Any, a: Any, b: Any, out: Any) -> CuTileKernel:
     )
 
 
-def case(m: int, n: int, k: int) -> Case:
-    cupy, rng = cuda.cupy(), np.random.default_rng(0)
-    left, right = (rng.standard_normal(s, np.float32).astype(np.float16) for s in ((m, k), (k, n)))
-    a, b, out = cupy.asarray(left), cupy.asarray(right), cupy.empty((m, n), np.float16)
-    # On the host, so that the gpu extra needs no cuBLAS.
-    reference = left.astype(np.float32) @ right.astype(np.float32)
-    return Case(lambda config: describe(config, a, b, out), reference)
+def case(m: int, n: int, k: int, device: str | None = None) -> Case:
+    arrays = Arrays(device, np.float16)
+    a, b, out = arrays.random(m, k), arrays.random(k, n), arrays.empty(m, n)
+    return Case(lambda config: describe(config, a, b, out), np.matmul(*arrays.host))
 
 
 WORKLOAD = Workload(
@@ -65,10 +66,10 @@ WORKLOAD = Workload(
     space=SPACE,
     default={"tm": 64, "tn": 64, "tk": 32, "occupancy": 1},
     demo_shapes=[
-        {"m": 2048, "n": 2048, "k": 2048},
-        {"m": 4096, "n": 1024, "k": 512},
-        {"m": 256, "n": 4096, "k": 4096},
+        {"m": 1024, "n": 1024, "k": 1024},
+        {"m": 2000, "n": 600, "k": 520},
+        {"m": 128, "n": 4096, "k": 1024},
     ],
     case=case,
-    shapes=drawn_shapes(m=(24, 1536), n=(24, 1536), k=(24, 1536)),
+    shapes=drawn_shapes(m=(24, 2048), n=(24, 2048), k=(24, 2048)),
 )

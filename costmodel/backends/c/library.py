@@ -5,6 +5,7 @@ import functools
 import json
 import tempfile
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from .prototype import Parameter
 
@@ -18,7 +19,7 @@ def parameters_of(binary: bytes) -> list[Parameter]:
 
 
 @functools.lru_cache(maxsize=256)
-def load(binary: bytes, entry: str) -> Callable[..., None]:
+def load(binary: bytes, entry: str, returns: Any = None) -> Callable[..., Any]:
     # A fast-math library switches denormals off for the whole thread as it loads.
     libm, float_state = ctypes.CDLL(None), ctypes.create_string_buffer(256)
     libm.fegetenv(float_state)
@@ -31,5 +32,5 @@ def load(binary: bytes, entry: str) -> Callable[..., None]:
         function = loaded[entry]
     except AttributeError:
         raise OSError(f"{entry!r} is not exported; it must not be static or inline") from None
-    function.restype = None
+    function.restype = returns
     return function

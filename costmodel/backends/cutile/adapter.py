@@ -1,4 +1,4 @@
-"""Everything that depends on cuda-tile's private names."""
+"""The private parts of cuda-tile's kernel objects. Its IR is known to `compiler.adapter`."""
 
 import dataclasses
 import functools
@@ -8,9 +8,20 @@ from typing import Any
 
 from ...errors import SetupError, import_extra
 
+SUPPORTED = ("1.9.",)
+
 
 def tile() -> Any:
-    return import_extra("cuda.tile", "cutile")
+    ct = import_extra("cuda.tile", "cutile")
+    if not ct.__version__.startswith(SUPPORTED):
+        wanted = " or ".join(f"{release}x" for release in SUPPORTED)
+        raise SetupError(f"cuda-tile {ct.__version__} is installed, but costmodel needs {wanted}")
+    return ct
+
+
+def check_kernel(kernel: Any) -> None:
+    if not isinstance(kernel, tile().kernel):
+        raise TypeError(f"a cuTile kernel is a function under @ct.kernel, not {kernel!r:.80}")
 
 
 @functools.cache
@@ -36,6 +47,7 @@ def hints_of(kernel: Any) -> dict[str, Any]:
 
 
 def annotations_of(kernel: Any) -> list[Any]:
+    check_kernel(kernel)
     return list(kernel._annotated_function.parameter_annotations)
 
 

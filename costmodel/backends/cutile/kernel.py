@@ -3,16 +3,20 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ... import cuda
-from ...errors import SetupError
-from ...values import digest, whole_number
+from ...arrays import arrays_in, layout_of
+from ...values import digest
 from ..base import Builder, Kernel, Launch
 from ..identity import describe
-from . import adapter, signature
+from . import adapter, dispatch
+from .protocol import Options, TileBackend, as_grid
 
 
 class CuTileKernel(Kernel):
-    """A `@ct.kernel` with its grid. `hints` are the keywords of its `replace_hints`."""
+    """A `@ct.kernel` with its grid. `hints` are the keywords of its `replace_hints`.
+
+    It runs where its arrays live. `backend` and `options` take the place of what `set_backend`
+    and `backend_options` have set.
+    """
 
     def __init__(
         self,
@@ -20,16 +24,17 @@ class CuTileKernel(Kernel):
         *,
         grid: Sequence[int] | int,
         hints: Mapping[str, Any] | None = None,
+        backend: str | TileBackend | None = None,
+        options: Options | None = None,
         **args_and_roles: Any,
     ) -> None:
-        if not isinstance(kernel, adapter.tile().kernel):
-            raise TypeError(f"CuTileKernel needs a function under @ct.kernel, not {kernel!r:.80}")
+        adapter.check_kernel(kernel)
         super().__init__(**args_and_roles)
-        extents = grid if isinstance(grid, Sequence) else (grid,)
-        if not 1 <= len(extents) <= 3:
-            raise ValueError(f"grid must have one to three dimensions, not {grid!r}")
-        self.grid = tuple(whole_number("each grid dimension", n, least=0) for n in extents)
+        self.grid = as_grid(grid)
         self.kernel = kernel.replace_hints(**hints) if hints else kernel
+        devices = {layout_of(array).device for array in arrays_in(self.args)}
+        self.backend = dispatch.named(backend) if backend else dispatch.backend_for(devices)
+        self.options = dict(dispatch.current_options() if options is None else options)
 
     @property
     def name(self) -> str:
@@ -37,32 +42,26 @@ class CuTileKernel(Kernel):
 
     def identity(self) -> dict[str, Any]:
         function = adapter.function_of(self.kernel)
+        settings = adapter.hints_of(self.kernel) | self.options
         return {
             "source": digest(describe([function, function.__annotations__])),
             "grid": self.grid,
-            "flags": [f"{name}={value}" for name, value in adapter.hints_of(self.kernel).items()],
+            "flags": [f"{name}={value}" for name, value in settings.items()],
         }
 
     def toolchain(self) -> dict[str, str]:
-        return adapter.versions()
+        return self.backend.toolchain(self.options)
 
     def check_devices(self, devices: set[str]) -> None:
-        if "cpu" in devices:
-            raise SetupError(
-                f"the cuTile kernel {self.name!r} runs on an NVIDIA GPU, but got an array in host "
-                "memory; pass CuPy arrays or CUDA tensors"
-            )
+        self.backend.check_devices(devices)
 
     def build(self, builder: Builder) -> bytes:
-        # The cubin also lands in cuTile's own disk cache, which is where `ct.launch` finds it.
-        arguments = signature.without_data(self.args)
-        return builder.call(signature.compile_cubin, self.kernel, arguments, builder.target.arch)
+        return self.backend.build(self.kernel, self.args, builder)
 
     def bind(self, binary: bytes) -> Launch:
-        if 0 in self.grid:
-            return lambda: None
-        launch, current_stream = adapter.tile().launch, cuda.cupy().cuda.get_current_stream
-        return lambda: launch(current_stream().ptr, self.grid, self.kernel, self.args)
+        return self.backend.bind(binary, self.grid, self.kernel, self.args, self.options)
 
     def recipe(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        return (self.kernel,), {"grid": self.grid}
+        names = {id(backend): name for name, backend in dispatch.BUILT_IN.items()}
+        backend = names.get(id(self.backend), self.backend)
+        return (self.kernel,), {"grid": self.grid, "backend": backend, "options": self.options}

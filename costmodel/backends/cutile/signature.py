@@ -1,4 +1,4 @@
-"""Compiling ahead with the signature that `ct.launch` will infer, which needs no GPU.
+"""The signature that `ct.launch` will infer, so that compiling ahead needs no GPU.
 
 If the two ever differ, the launch only compiles again: results stay right.
 """
@@ -37,18 +37,31 @@ class _Record:
 def compile_cubin(kernel: Any, arguments: Sequence[Any], arch: str) -> bytes:
     from cuda.tile import compilation
 
+    cubin, signature = io.BytesIO(), _signature_of(kernel, arguments, _DIVISOR)
+    compilation.export_kernel(kernel, [signature], cubin, gpu_code=arch, output_format="cubin")
+    return cubin.getvalue()
+
+
+def for_cpu(kernel: Any, arguments: Sequence[Any]) -> Any:
+    """Alignment changes nothing in CPU code, so one build serves more shapes."""
+    return _signature_of(kernel, arguments, 1)
+
+
+def _signature_of(kernel: Any, arguments: Sequence[Any], alignment: int) -> Any:
     annotations = adapter.annotations_of(kernel)
     if len(annotations) != len(arguments):
         raise TypeError(
             f"{adapter.function_of(kernel).__name__} takes {len(annotations)} arguments, "
             f"but args has {len(arguments)}"
         )
-    constraints = [_constraint(*pair) for pair in zip(arguments, annotations, strict=True)]
-    cubin = io.BytesIO()
-    compilation.export_kernel(
-        kernel, [_signature(constraints)], cubin, gpu_code=arch, output_format="cubin"
-    )
-    return cubin.getvalue()
+    constraints = []
+    for position, pair in enumerate(zip(arguments, annotations, strict=True), 1):
+        try:
+            constraints.append(_constraint(*pair, alignment))
+        except (TypeError, ValueError) as error:
+            name = adapter.function_of(kernel).__name__
+            raise TypeError(f"argument {position} of {name} cannot be passed: {error}") from error
+    return _signature(constraints)
 
 
 def _signature(constraints: list[Any]) -> Any:
@@ -64,7 +77,7 @@ def _signature(constraints: list[Any]) -> Any:
     return KernelSignature(constraints, getattr(CallingConvention, newest)())
 
 
-def _constraint(value: Any, annotation: Any) -> Any:
+def _constraint(value: Any, annotation: Any, alignment: int) -> Any:
     from cuda.tile import compilation
 
     ct = adapter.tile()
@@ -72,15 +85,15 @@ def _constraint(value: Any, annotation: Any) -> Any:
         each = getattr(annotation, "each", annotation)
         notes = getattr(annotation, "items", [each] * len(value))
         return compilation.TupleConstraint(
-            [_constraint(*pair) for pair in zip(value, notes, strict=True)]
+            [_constraint(*pair, alignment) for pair in zip(value, notes, strict=True)]
         )
     if isinstance(value, _Record):
-        fields = [_constraint(field, annotation) for field in value.fields]
+        fields = [_constraint(field, annotation, alignment) for field in value.fields]
         return compilation.DataclassConstraint(value.kind, fields)
     if isinstance(value, Layout):
-        return _array([value], annotation.array)
+        return _array([value], annotation.array, alignment)
     if isinstance(value, list):
-        element = _array(value, annotation.list and annotation.list.element)
+        element = _array(value, annotation.list and annotation.list.element, alignment)
         return compilation.ListConstraint(element, alias_groups=(), elements_may_alias=True)
     if annotation.constant or not isinstance(value, int | float):
         return compilation.ConstantConstraint(value)
@@ -89,11 +102,19 @@ def _constraint(value: Any, annotation: Any) -> Any:
     return compilation.ScalarConstraint(annotation.scalar.dtype if annotation.scalar else ct.int32)
 
 
-def _array(layouts: list[Layout], annotation: Any) -> Any:
+def _array(layouts: list[Layout], annotation: Any, alignment: int) -> Any:
     """What holds for every one of these arrays."""
     from cuda.tile.compilation import ArrayConstraint
 
+    if not layouts or not all(isinstance(one, Layout) for one in layouts):
+        raise TypeError("a list must hold arrays, and at least one")
     ct, first = adapter.tile(), layouts[0]
+    if any((one.dtype, len(one.shape)) != (first.dtype, len(first.shape)) for one in layouts):
+        raise TypeError("the arrays in a list must have one dtype and one number of axes")
+    if not (
+        dtype := getattr(ct, "bool_" if first.dtype.name == "bool" else first.dtype.name, None)
+    ):
+        raise TypeError(f"cuTile has no dtype {first.dtype}")
     annotation = annotation or ct.ArrayAnnotation()
     item, dims = first.dtype.itemsize, range(len(first.shape))
     specialised = len(dims) <= _MOST_SPECIALISED_DIMS
@@ -103,10 +124,11 @@ def _array(layouts: list[Layout], annotation: Any) -> Any:
     }
 
     def divisor(values: list[int], unit: int) -> int:
-        return _DIVISOR // unit if specialised and all(v % _DIVISOR == 0 for v in values) else 1
+        is_divisible = specialised and all(value % alignment == 0 for value in values)
+        return max(1, alignment // unit) if is_divisible else 1
 
     return ArrayConstraint(
-        getattr(ct, "bool_" if first.dtype.name == "bool" else first.dtype.name),
+        dtype,
         len(dims),
         index_dtype=annotation.index_dtype,
         stride_lower_bound_incl=0,
@@ -116,7 +138,7 @@ def _array(layouts: list[Layout], annotation: Any) -> Any:
         shape_constant=[first.shape[d] if d in fixed_extents else None for d in dims],
         stride_divisible_by=[divisor([a.strides[d] for a in layouts], item) for d in dims],
         shape_divisible_by=[divisor([a.shape[d] for a in layouts], 1) for d in dims],
-        base_addr_divisible_by=_DIVISOR if all(a.address % _DIVISOR == 0 for a in layouts) else 1,
+        base_addr_divisible_by=alignment if all(a.address % alignment == 0 for a in layouts) else 1,
     )
 
 

@@ -1,0 +1,146 @@
+"""cuTile on the CPU: translated to C, built by the system's compiler, and run under OpenMP."""
+
+import ctypes
+import dataclasses
+import functools
+import json
+import os
+import platform
+import threading
+from collections.abc import Callable, Hashable, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+from ...targets import cpu
+from ...values import digest
+from ..base import Builder, Launch
+from ..c import compiler, library
+from ..inline import InlineBuilder
+from . import adapter, packing, signature
+from .protocol import Grid, Options, TileBackend
+
+# None of these changes a result: there is no reassociation, and no contraction into FMAs.
+_FLAGS = ["-O2", "-fwrapv", "-fno-strict-aliasing", "-fno-math-errno", "-fno-trapping-math"]
+_FLAGS += ["-ffp-contract=off", "-fpeel-loops", "-fvisibility=hidden", "-w"]
+_FLAGS += ["-mprefer-vector-width=512"] if platform.machine() == "x86_64" else []
+T = TypeVar("T")
+_MOST_KEPT = 1024
+_lock = threading.Lock()
+_notes: dict[Any, list[Any]] = {}  # by kernel
+_binaries: dict[Hashable, bytes] = {}  # by kernel and signature
+_prepared: dict[Hashable, "_Prepared"] = {}  # by kernel and layout
+_forks: list[None] = []
+# OpenMP's threads do not survive a fork, and waiting for them would never end.
+os.register_at_fork(after_in_child=lambda: _forks.append(None))
+
+
+class CpuBackend(TileBackend):
+    def launch(self, grid: Grid, kernel: Any, args: Sequence[Any], options: Options) -> None:
+        notes = _notes.get(kernel) or _keep(_notes, kernel, adapter.annotations_of(kernel))
+        layout, words = [kernel], []  # type: ignore[var-annotated]
+        try:
+            packing.scan(args, notes, layout, words)
+            prepared = _prepared.get(key := tuple(layout))
+        except (ValueError, TypeError):
+            signature.for_cpu(kernel, signature.without_data(tuple(args)))  # for its message
+            raise
+        if prepared is None:
+            prepared = _keep(_prepared, key, _Prepared(self._binary(kernel, args), args, notes))
+        alive: list[Any] = []
+        prepared.run(prepared.packer.pack(_head(grid, options), words, alive))
+
+    def check_devices(self, devices: set[str]) -> None:
+        if elsewhere := devices - {"cpu"}:
+            raise TypeError(
+                f"the 'cpu' backend runs on the CPU, but got an array on {min(elsewhere)}"
+            )
+
+    def toolchain(self, options: Options) -> dict[str, str]:
+        tools = {"cuda-tile": adapter.tile().__version__, "cc": compiler.find().version}
+        return tools | {"costmodel": _generator(), "threads": str(_head((), options)[0])}
+
+    def build(self, kernel: Any, args: Sequence[Any], builder: Builder) -> bytes:
+        program = json.loads(builder.call(_translate, kernel, signature.without_data(tuple(args))))
+        source = program.pop("source")
+        key = [source, _FLAGS, compiler.find().version, cpu.features(), builder.sanitize]
+        code = builder.cached(key, lambda: compiler.compile_source(source, _FLAGS, builder)[0])
+        return json.dumps(program).encode() + b"\n" + code
+
+    def bind(
+        self, binary: bytes, grid: Grid, kernel: Any, args: Sequence[Any], options: Options
+    ) -> Launch:
+        notes, words, alive = adapter.annotations_of(kernel), [], [args]  # type: ignore[var-annotated]
+        prepared = _Prepared(binary, args, notes)
+        packing.scan(args, notes, [], words)
+        packed = prepared.packer.pack(_head(grid, options), words, alive)
+        return functools.partial(prepared.run, packed, alive)
+
+    def _binary(self, kernel: Any, args: Sequence[Any]) -> bytes:
+        key = (
+            kernel,
+            repr(signature.for_cpu(kernel, signature.without_data(tuple(args))).parameters),
+        )
+        return _binaries.get(key) or _keep(
+            _binaries, key, self.build(kernel, args, InlineBuilder())
+        )
+
+
+class _Prepared:
+    def __init__(self, binary: bytes, args: Sequence[Any], notes: Sequence[Any]) -> None:
+        about = json.loads(binary[: binary.index(b"\n")])
+        self.packer, self._failures = (
+            packing.Packer(args, notes, about["written"]),
+            about["failures"],
+        )
+        self._entry: Callable[[bytes], Any] = library.load(binary, "run", ctypes.c_int)
+
+    def run(self, packed: bytes, alive: object = None) -> None:
+        if status := self._entry(packed):
+            if status < 0:
+                raise MemoryError("there is no memory left for a block's tiles")
+            raise RuntimeError(self._failures[status - 1])
+
+
+def _translate(kernel: Any, arguments: Sequence[Any]) -> bytes:
+    from ...compiler import adapter as lowering
+    from ...compiler import translate
+
+    program = translate(lowering.lower(kernel, signature.for_cpu(kernel, arguments)))
+    return json.dumps(dataclasses.asdict(program)).encode()
+
+
+def _head(grid: Grid, options: Options) -> tuple[int, ...]:
+    threads = 1 if _forks else options.get("threads") or _default_threads()
+    return (threads, _scratch_key(), *grid, 1, 1, 1)[:5]
+
+
+@functools.cache
+def _default_threads() -> int:
+    asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    return int(asked) if asked.isdecimal() and int(asked) else cpu.usable_cores()
+
+
+@functools.cache
+def _scratch_key() -> int:
+    """Under it each thread keeps its scratch memory, which is freed when the thread ends."""
+    libc, key = ctypes.CDLL(None), ctypes.c_ulong()
+    if libc.pthread_key_create(ctypes.byref(key), libc.free):
+        raise MemoryError("this process has no thread-local key left")
+    return key.value
+
+
+@functools.cache
+def _generator() -> str:
+    """Times depend on the generated code, so a change to the generator makes them old."""
+    folder = Path(__file__).parents[2] / "compiler"
+    return digest(
+        [path.read_text() for path in sorted(folder.rglob("*.[ph]*")) if path.suffix != ".pyc"]
+    )[:12]
+
+
+def _keep(kept: dict[Any, T], key: Hashable, value: T) -> T:
+    with _lock:
+        if len(kept) >= _MOST_KEPT:
+            del kept[next(iter(kept))]
+        kept[key] = value
+    return value

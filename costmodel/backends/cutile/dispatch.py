@@ -1,0 +1,117 @@
+"""Which backend runs a cuTile kernel, and with which options. Both hold for the whole process."""
+
+from collections.abc import Callable, Sequence
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+
+from ... import cuda
+from ...arrays import arrays_in, device_index, layout_of
+from ...values import whole_number
+from . import adapter
+from .cpu import CpuBackend
+from .gpu import GpuBackend
+from .protocol import Options, TileBackend, as_grid
+
+_MOST_THREADS = 1024
+BUILT_IN: dict[str, TileBackend] = {"cpu": CpuBackend(), "cuda": GpuBackend()}
+_backends = dict(BUILT_IN)
+
+
+class _Settings:
+    backend: TileBackend | None = None
+    options: Options = MappingProxyType({})
+
+
+class _Undo:
+    """The change has been made. Used in a `with`, it is taken back at the end."""
+
+    def __init__(self, undo: Callable[[], object]) -> None:
+        self._undo = undo
+
+    def __enter__(self) -> None:
+        return None
+
+    def __exit__(self, *_: object) -> None:
+        self._undo()
+
+
+def register_backend(name: str, backend: TileBackend) -> None:
+    """Make a backend known to `set_backend` and `CuTileKernel`."""
+    if not isinstance(backend, TileBackend):
+        raise TypeError(f"a backend must be an instance of a TileBackend, not {backend!r:.80}")
+    if not isinstance(name, str) or name in (*BUILT_IN, "auto", ""):
+        raise ValueError(f"a backend needs a name of its own, not {name!r}")
+    _backends[name] = backend
+
+
+def set_backend(backend: str | TileBackend | None) -> _Undo:
+    """Use "cpu", "cuda" or a registered backend. None or "auto" goes by where the arrays live."""
+    return _change("backend", None if backend in (None, "auto") else named(backend))
+
+
+def backend_options(*, threads: int | None = None, **others: Any) -> _Undo:
+    """`threads` is for CPU launches; None means all cores. Others are for your own backends."""
+    if threads is not None and whole_number("threads", threads, least=1) > _MOST_THREADS:
+        raise ValueError(f"threads must be at most {_MOST_THREADS}, not {threads}")
+    if (
+        others
+        and _backends.keys() == BUILT_IN.keys()
+        and _Settings.backend in (None, *BUILT_IN.values())
+    ):
+        raise TypeError(f"the built-in backends have the option 'threads', not {min(others)!r}")
+    return _change("options", others | ({"threads": int(threads)} if threads else {}))
+
+
+def launch(
+    grid: Sequence[int] | int, kernel: Any, args: Sequence[Any], *, stream: Any = None
+) -> None:
+    """Run a `@ct.kernel` once, where its arrays live. On the CPU it has ended on return."""
+    if not (type(grid) is tuple and 0 < len(grid) < 4 and _is_plain(grid)):
+        grid = as_grid(grid)
+    if not isinstance(args, tuple | list):
+        raise TypeError(f"args must be a tuple of arguments, not {type(args).__name__}")
+    first = args[0] if args else None
+    if not _Settings.backend and (type(first) is np.ndarray or getattr(first, "is_cpu", False)):
+        return BUILT_IN["cpu"].launch(grid, kernel, args, _Settings.options)
+    layouts = [layout_of(array) for array in arrays_in(args)]
+    devices = {layout.device for layout in layouts}
+    backend = backend_for(devices)
+    adapter.check_kernel(kernel)
+    backend.check_devices(devices)
+    if not (gpus := devices - {"cpu"}):
+        return backend.launch(grid, kernel, args, _Settings.options)
+    uses_torch = any(layout.is_torch for layout in layouts)
+    with cuda.on_stream(stream, device_index(min(gpus)), uses_torch=uses_torch):
+        backend.launch(grid, kernel, args, _Settings.options)
+
+
+def backend_for(devices: set[str]) -> TileBackend:
+    return _Settings.backend or BUILT_IN["cuda" if devices - {"cpu"} else "cpu"]
+
+
+def current_options() -> Options:
+    return _Settings.options
+
+
+def named(backend: Any) -> TileBackend:
+    if isinstance(backend, TileBackend):
+        return backend
+    if not isinstance(backend, str) or backend not in _backends:
+        raise ValueError(f"there is no backend {backend!r}; choose from {', '.join(_backends)}")
+    return _backends[backend]
+
+
+def _is_plain(grid: tuple[int, ...]) -> bool:
+    """A quick yes for nearly every grid."""
+    for extent in grid:  # noqa: SIM110, as a generator would cost a tenth of a launch
+        if type(extent) is not int or not 0 <= extent < 2**20:
+            return False
+    return True
+
+
+def _change(setting: str, value: Any) -> _Undo:
+    before = getattr(_Settings, setting)
+    setattr(_Settings, setting, value)
+    return _Undo(lambda: setattr(_Settings, setting, before))

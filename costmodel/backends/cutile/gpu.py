@@ -1,0 +1,39 @@
+"""cuTile on an NVIDIA GPU, through `ct.launch`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from ... import cuda
+from ...errors import SetupError
+from ..base import Builder, Launch
+from . import adapter, signature
+from .protocol import Grid, Options, TileBackend
+
+
+class GpuBackend(TileBackend):
+    def launch(self, grid: Grid, kernel: Any, args: Sequence[Any], options: Options) -> None:
+        self.bind(b"", grid, kernel, args, options)()
+
+    def check_devices(self, devices: set[str]) -> None:
+        if "cpu" in devices:
+            raise SetupError(
+                "the 'cuda' backend runs on an NVIDIA GPU, but got an array in host memory; "
+                "pass CuPy arrays or CUDA tensors"
+            )
+
+    def toolchain(self, options: Options) -> dict[str, str]:
+        return adapter.versions()
+
+    def build(self, kernel: Any, args: Sequence[Any], builder: Builder) -> bytes:
+        # The cubin also lands in cuTile's own disk cache, which is where `ct.launch` finds it.
+        arguments = signature.without_data(tuple(args))
+        return builder.call(signature.compile_cubin, kernel, arguments, builder.target.arch)
+
+    def bind(
+        self, binary: bytes, grid: Grid, kernel: Any, args: Sequence[Any], options: Options
+    ) -> Launch:
+        if 0 in grid:
+            return lambda: None
+        launch, current_stream = adapter.tile().launch, cuda.cupy().cuda.get_current_stream
+        arguments = tuple(args)
+        return lambda: launch(current_stream().ptr, grid, kernel, arguments)

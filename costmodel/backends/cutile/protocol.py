@@ -1,0 +1,53 @@
+"""What runs cuTile kernels on one kind of device."""
+
+import functools
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ...values import whole_number
+from ..base import Builder, Launch
+
+Grid = tuple[int, ...]
+Options = Mapping[str, Any]
+_LARGEST_EXTENT = 2**31 - 1
+
+
+class TileBackend(ABC):
+    """Subclass it and define `launch`; the rest is optional. It must pickle, to reach the worker.
+
+    `options` is what `backend_options` has set.
+    """
+
+    @abstractmethod
+    def launch(self, grid: Grid, kernel: Any, args: Sequence[Any], options: Options) -> None:
+        """Run the `@ct.kernel` once; on a GPU, on CuPy's current stream."""
+
+    def check_devices(self, devices: set[str]) -> None:
+        """Raise if arrays on these devices ("cpu", "cuda:0", ...) are out of its reach."""
+        return
+
+    def toolchain(self, options: Options) -> dict[str, str]:
+        """Whatever the times depend on. Stored trials are resumed only while it stays the same."""
+        return {"backend": type(self).__qualname__}
+
+    def build(self, kernel: Any, args: Sequence[Any], builder: Builder) -> bytes:
+        """Compile ahead of the timing, in parallel with other configs."""
+        return b""
+
+    def bind(
+        self, binary: bytes, grid: Grid, kernel: Any, args: Sequence[Any], options: Options
+    ) -> Launch:
+        """A function that launches what `build` gave."""
+        return functools.partial(self.launch, grid, kernel, args, options)
+
+
+def as_grid(grid: Sequence[int] | int) -> Grid:
+    extents = grid if isinstance(grid, Sequence) else (grid,)
+    if not 1 <= len(extents) <= 3:
+        raise ValueError(f"grid must have one to three dimensions, not {grid!r}")
+    checked = tuple(whole_number("each grid dimension", n, least=0) for n in extents)
+    if max(checked) > _LARGEST_EXTENT or math.prod(checked) >= 2**62:
+        raise ValueError(f"the grid {grid!r} is too large: a block's index has 32 bits")
+    return checked

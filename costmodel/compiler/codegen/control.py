@@ -1,0 +1,118 @@
+"""Blocks, branches and loops."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from ..ir import Block, Op, Value
+from . import debugging, folds, memory, scalars, shaping
+from .tiles import Buffer, Tiles
+
+_ELEMENTWISE = ("const", "iota", "map", "broadcast", "squeeze", "permute", "extract")
+_EMITTERS: dict[str, Callable[[Tiles, Op], None]] = {
+    **dict.fromkeys(_ELEMENTWISE, shaping.elementwise),
+    "reshape": shaping.reshape,
+    "repack": shaping.repack,
+    "cat": shaping.cat,
+    "insert": shaping.insert,
+    "load": memory.load,
+    "store": memory.store,
+    "gather": memory.gather,
+    "scatter": memory.scatter,
+    "atomic": memory.atomic,
+    "fence": memory.fence,
+    "list_item": memory.list_item,
+    "reduce": folds.reduce,
+    "scan": folds.scan,
+    "mma": folds.mma,
+    "assert": debugging.assertion,
+    "print": debugging.printing,
+}
+
+
+@dataclass(frozen=True)
+class _Slot:
+    """Holds a value that a branch or a turn of a loop hands on."""
+
+    variable: str = ""
+    buffer: Buffer | None = None
+    spare: Buffer | None = None  # a loop's next value is made here, as it may read the last one
+
+    @classmethod
+    def like(cls, tiles: Tiles, value: Value, *, has_spare: bool = False) -> "_Slot":
+        if value.size == 1:
+            return cls(tiles.code.variable(scalars.ctype(value.dtype)))
+        return cls("", tiles.allocate(value), tiles.allocate(value) if has_spare else None)
+
+    def stand_for(self, tiles: Tiles, value: Value) -> None:
+        if self.buffer:
+            tiles.buffers[value] = self.buffer
+        else:
+            tiles.variables[value] = tiles.code.variable(scalars.ctype(value.dtype), self.variable)
+
+
+def emit_block(
+    tiles: Tiles,
+    block: Block,
+    results: list[_Slot] | None = None,
+    carried: list[_Slot] | None = None,
+) -> None:
+    code = tiles.code
+    with tiles.temporary_memory():
+        for op in block.ops:
+            tiles.start_operation()
+            if op.kind in ("block_id", "block_count"):
+                tiles.variables[op.result] = code.variable("int32_t", f"{op.kind}[{op['axis']}]")
+            elif op.kind == "if":
+                _branch(tiles, op, carried)
+            elif op.kind == "loop":
+                _loop(tiles, op)
+            elif op.kind == "yield":
+                _hand_on(tiles, op.operands, results or [])
+            elif op.kind in ("continue", "break"):
+                _hand_on(tiles, op.operands, carried or [])
+                code.line(f"{op.kind};")
+            elif op.kind == "return":
+                code.line("return 0;")
+            else:
+                _EMITTERS[op.kind](tiles, op)
+
+
+def _branch(tiles: Tiles, op: Op, carried: list[_Slot] | None) -> None:
+    slots = [_Slot.like(tiles, value) for value in op.results]
+    headers = f"if ({tiles.variables[op.operands[0]]})", "else"
+    for header, block in zip(headers, op.blocks, strict=True):
+        with tiles.code.scope(header):
+            emit_block(tiles, block, slots, carried)
+    for slot, value in zip(slots, op.results, strict=True):
+        slot.stand_for(tiles, value)
+
+
+def _loop(tiles: Tiles, op: Op) -> None:
+    [body], code, count = op.blocks, tiles.code, len(op.results)
+    slots = [_Slot.like(tiles, value, has_spare=True) for value in op.results]
+    _hand_on(tiles, op.operands[:count], slots)
+    header, counter = "for (;;)", code.name("i")
+    if op["is_counted"]:
+        start, stop, step = (tiles.variables[bound] for bound in op.operands[count:])
+        tiles.fail_if(
+            f"{step} <= 0 && {start} != {stop}", "the step of a range must be positive", op
+        )
+        header = f"for (int64_t {counter} = {start}; {counter} < {stop}; {counter} += {step})"
+    with code.scope(header):
+        for slot, parameter in zip([*slots, _Slot(counter)], body.parameters, strict=False):
+            slot.stand_for(tiles, parameter)
+        emit_block(tiles, body, carried=slots)
+    for slot, value in zip(slots, op.results, strict=True):
+        slot.stand_for(tiles, value)
+
+
+def _hand_on(tiles: Tiles, values: list[Value], slots: list[_Slot]) -> None:
+    swaps = []
+    for value, slot in zip(values, slots, strict=True):
+        if not slot.buffer:
+            tiles.code.line(f"{slot.variable} = {tiles.variables[value]};")
+        elif tiles.buffers.get(value) != slot.buffer:
+            tiles.fill(slot.spare or slot.buffer, value)
+            swaps += [f"SWAP({slot.buffer.pointer}, {slot.spare.pointer});"] if slot.spare else []
+    for swap in swaps:
+        tiles.code.line(swap)

@@ -1,0 +1,75 @@
+"""Operations that compute or rearrange elements one by one."""
+
+from ..ir import Op, Value
+from . import scalars
+from .tiles import Buffer, Tiles
+
+
+def elementwise(tiles: Tiles, op: Op) -> None:
+    value, code = op.result, tiles.code
+    if op.kind == "extract":
+        _check_inside(tiles, op, op.operands[0], value, op.operands[1:])
+    if value.size == 1:
+        text = tiles.computed(op, ("0",) * len(value.shape))
+        tiles.variables[value] = code.variable(scalars.ctype(value.dtype), text)
+    elif isinstance(op["value"], list):
+        name, items = code.name(), (scalars.literal(item, value.dtype) for item in op["value"])
+        storage = "" if value.dtype == "tfloat32" else "static "
+        code.line(f"{storage}{scalars.tile_ctype(value.dtype)} {name}[] = {{{', '.join(items)}}};")
+        tiles.define(value, Buffer.dense(name, value.shape))
+    elif value not in tiles.fusion.fused:
+        buffer = tiles.memory_for(value)
+        with code.loops(value.shape) as index:
+            code.line(f"{buffer.at(index)} = {tiles.computed(op, index)};")
+        tiles.define(value, buffer)
+
+
+def reshape(tiles: Tiles, op: Op) -> None:
+    [source] = op.operands
+    filled = tiles.fill(tiles.allocate(source), source)
+    tiles.define(op.result, Buffer.dense(filled.pointer, op.result.shape))
+
+
+def repack(tiles: Tiles, op: Op) -> None:
+    [source], value, code = op.operands, op.result, tiles.code
+    result, raw = (
+        tiles.allocate(value),
+        tiles.allocate(Value("uint8", (source.size * scalars.bits(source.dtype) // 8,))),
+    )
+    before, after = (
+        Buffer.dense(f"(({scalars.array_ctype(v.dtype)} *){raw.pointer})", v.shape)
+        for v in (source, value)
+    )
+    with code.loops(source.shape) as index:
+        code.line(
+            f"{before.at(index)} = {scalars.to_array(source.dtype, tiles.element(source, index))};"
+        )
+    with code.loops(value.shape) as index:
+        code.line(f"{result.at(index)} = {scalars.from_array(value.dtype, after.at(index))};")
+    tiles.define(value, result)
+
+
+def cat(tiles: Tiles, op: Op) -> None:
+    (first, second), result = op.operands, tiles.allocate(op.result)
+    starts = [str(n) if axis == op["axis"] else "0" for axis, n in enumerate(first.shape)]
+    tiles.fill(result, first)
+    tiles.fill(Buffer(f"(&{result.at(starts)})", result.strides), second)
+    tiles.define(op.result, result)
+
+
+def insert(tiles: Tiles, op: Op) -> None:
+    whole, part, *starts = op.operands
+    _check_inside(tiles, op, whole, part, starts)
+    result = tiles.fill(tiles.allocate(op.result), whole)
+    corner = result.at([tiles.variables[start] for start in starts])
+    tiles.fill(Buffer(f"(&{corner})", result.strides), part)
+    tiles.define(op.result, result)
+
+
+def _check_inside(tiles: Tiles, op: Op, whole: Value, part: Value, starts: list[Value]) -> None:
+    outside = [
+        f"(uint64_t){tiles.variables[start]} > {extent - size}"
+        for start, extent, size in zip(starts, whole.shape, part.shape, strict=True)
+    ]
+    if outside:
+        tiles.fail_if(" || ".join(outside), f"the index of {op.kind} is outside the tile", op)

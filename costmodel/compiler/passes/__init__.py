@@ -1,0 +1,1 @@
+"""Passes over the IR: one that rewrites it, and two that only study it."""

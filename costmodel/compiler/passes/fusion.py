@@ -1,0 +1,100 @@
+"""Which tiles get memory. The others are computed element by element where they are needed."""
+
+import collections
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ..ir import Block, Op, Value
+
+_MOVES = ("broadcast", "squeeze", "permute", "extract")
+_CHEAP = {"add", "sub", "mul", "fma", "neg", "abs", "where", "cast", "bitcast", "offset"}
+_CHEAP |= {"eq", "ne", "lt", "le", "gt", "ge", "and_", "or_", "xor", "invert", "min", "max"}
+_WORTH_KEEPING = 4  # cheap operations, beyond which reading a tile back beats computing it again
+_LONGEST_CHAIN = 60
+
+
+class _Read(NamedTuple):
+    by: Op  # the operation in whose loops it happens
+    is_moved: bool  # element i is read for another element than i
+    is_repeated: bool
+
+
+@dataclass(frozen=True)
+class Fusion:
+    fused: dict[Value, Op]
+    in_place: dict[Value, Value]  # a loop's next value: the parameter whose memory it takes over
+
+
+def plan_fusion(body: Block) -> Fusion:
+    ops, depths = list(body.walk()), _loop_depths(body, 0)
+    costs, kept = _costs(ops)
+    successors = _successors(ops)
+    kept |= set(successors) | {v for op in ops if op.kind == "mma" for v in op.operands[:2]}
+    reads: dict[Value, set[_Read]] = collections.defaultdict(set)
+    fused = {}
+    for op in reversed(ops):
+        own = {_Read(op, False, False)}
+        if _can_fuse(op) and op.result not in kept:
+            uses = reads[op.result]
+            is_shared = len({use.by for use in uses}) > 1 or any(
+                use.is_repeated or depths[use.by] > depths[op] for use in uses
+            )
+            if op.kind != "map" or not is_shared or costs[op.result] < _WORTH_KEEPING:
+                fused[op.result], own = op, uses
+        for position, operand in enumerate(op.operands):
+            is_aligned = op.kind == "map" or (op.kind == "mma" and position == 2)
+            reads[operand] |= {
+                _Read(by, is_moved or not is_aligned, is_repeated or op.kind == "broadcast")
+                for by, is_moved, is_repeated in own
+            }
+
+    order = {op: position for position, op in enumerate(ops)}
+    in_place = {
+        value: parameter
+        for value, (op, parameter) in successors.items()
+        if all(order[r.by] < order[op] or (r.by is op and not r.is_moved) for r in reads[parameter])
+    }
+    return Fusion(fused, in_place)
+
+
+def _can_fuse(op: Op) -> bool:
+    is_uniform = op.kind == "const" and not isinstance(op["value"], list)
+    return (is_uniform or op.kind in ("iota", "map", *_MOVES)) and op.result.size > 1
+
+
+def _loop_depths(block: Block, depth: int) -> dict[Op, int]:
+    depths = {}
+    for op in block.ops:
+        depths[op] = depth
+        for inner in op.blocks:
+            depths |= _loop_depths(inner, depth + (op.kind == "loop"))
+    return depths
+
+
+def _costs(ops: list[Op]) -> tuple[dict[Value, int], set[Value]]:
+    """The work for one element if all is fused, and where a chain has grown too long for that."""
+    costs: dict[Value, int] = collections.defaultdict(int)
+    lengths: dict[Value, int] = collections.defaultdict(int)
+    cuts = set()
+    for op in filter(_can_fuse, ops):
+        length = 1 + max((lengths[operand] for operand in op.operands), default=0)
+        if length > _LONGEST_CHAIN:
+            cuts.add(op.result)
+            continue
+        lengths[op.result] = length
+        own = 0 if op.kind != "map" else 1 if op["fn"] in _CHEAP else _WORTH_KEEPING
+        if op.kind != "broadcast":  # whose operand is kept if it is costly
+            costs[op.result] = min(own + sum(costs[v] for v in set(op.operands)), _WORTH_KEEPING)
+    return costs, cuts
+
+
+def _successors(ops: list[Op]) -> dict[Value, tuple[Op, Value]]:
+    """Tiles that a loop's body computes for the next turn, each with its maker and parameter."""
+    found = {}
+    for body in (op.blocks[0] for op in ops if op.kind == "loop"):
+        makers = {op.result: op for op in body.ops if op.kind in ("map", "mma")}
+        if body.ops[-1].kind == "continue":
+            for value, parameter in zip(body.ops[-1].operands, body.parameters, strict=False):
+                if value in makers and value.size > 1:
+                    found[value] = makers[value], parameter
+    return found

@@ -1,0 +1,67 @@
+"""Tiles as windows on an array."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from .ir import Block, Op, Value
+
+
+def starts(block: Block, index: Sequence[Value], steps: Sequence[int]) -> list[Value]:
+    """From an index in tiles to one in elements, which may need more than 32 bits."""
+    return [
+        block.map("mul", block.cast(place, "int64"), block.const(step, "int64", place.shape))
+        for place, step in zip(index, steps, strict=True)
+    ]
+
+
+@dataclass(frozen=True)
+class View:
+    """Its axes are in the tile's order. An index may have a vector on one of them."""
+
+    base: Value
+    extents: list[Value]
+    strides: list[Value]
+    shape: tuple[int, ...]
+    steps: tuple[int, ...]
+    padding: float
+
+    def load(self, block: Block, index: Sequence[Value]) -> Value:
+        dtype = self.base.dtype[1:]
+        if any(place.shape for place in index):
+            padding = block.const(self.padding, dtype, self.shape)
+            return block.add("gather", [*self.pointers(block, index), padding], dtype, self.shape)
+        return block.add(
+            "load", self._window(block, index), dtype, self.shape, padding=self.padding
+        )
+
+    def store(self, block: Block, index: Sequence[Value], tile: Value) -> None:
+        if any(place.shape for place in index):
+            block.ops.append(Op("scatter", [*self.pointers(block, index), tile], []))
+        else:
+            block.ops.append(Op("store", [*self._window(block, index), tile], []))
+
+    def pointers(self, block: Block, index: Sequence[Value]) -> tuple[Value, Value]:
+        """Each element's address, and whether it is inside the array."""
+        pointers, masks = block.spread(self.base, self.shape), []
+        for axis, start in enumerate(starts(block, index, self.steps)):
+            line = (self.shape[axis],)
+            places = start
+            if not start.shape:
+                places = block.map(
+                    "add", block.spread(start, line), block.add("iota", [], "int64", line)
+                )
+            extent, stride = (
+                block.spread(block.cast(values[axis], "uint64"), line)
+                for values in (self.extents, self.strides)
+            )
+            places = block.cast(places, "uint64")  # so that a negative one is too large
+            is_inside = block.map("lt", places, extent, dtype="bool")
+            masks.append(block.spread(is_inside, self.shape, axis))
+            offsets = block.spread(block.map("mul", places, stride), self.shape, axis)
+            pointers = block.map("offset", pointers, offsets)
+        inside = block.const(True, "bool", self.shape)
+        return pointers, functools.reduce(functools.partial(block.map, "and_"), masks, inside)
+
+    def _window(self, block: Block, index: Sequence[Value]) -> list[Value]:
+        return [self.base, *self.extents, *self.strides, *starts(block, index, self.steps)]

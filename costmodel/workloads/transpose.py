@@ -1,0 +1,44 @@
+"""A matrix's transpose, in cuTile."""
+
+from typing import Any
+
+from ..backends.cutile import CuTileKernel
+from ..space import Space
+from .base import Case, Workload, drawn_shapes
+from .tiled import Arrays, ct
+
+SIDES = [8, 16, 32, 64, 128, 256]
+SPACE = Space(tm=SIDES, tn=SIDES).require(
+    lambda c: c.tm * c.tn <= 32768, "a tile must fit in registers or cache", kind="memory"
+)
+
+
+def make_kernel(tm: int, tn: int) -> Any:
+    @ct.kernel
+    def transpose(x: Any, out: Any) -> None:
+        row, column = ct.bid(0), ct.bid(1)
+        ct.store(out, (column, row), ct.transpose(ct.load(x, (row, column), (tm, tn))))
+
+    return transpose
+
+
+def case(m: int, n: int, device: str | None = None) -> Case:
+    arrays = Arrays(device)
+    x, out = arrays.random(m, n), arrays.empty(n, m)
+
+    def factory(config: Any) -> CuTileKernel:
+        tm, tn = config["tm"], config["tn"]
+        grid = ct.cdiv(m, tm), ct.cdiv(n, tn)
+        return CuTileKernel(make_kernel(tm, tn), grid=grid, args=(x, out), outputs=out)
+
+    return Case(factory, arrays.host[0].T, {"m": m, "n": n})
+
+
+WORKLOAD = Workload(
+    name="transpose",
+    space=SPACE,
+    default={"tm": 32, "tn": 32},
+    demo_shapes=[{"m": 2048, "n": 2048}, {"m": 3000, "n": 500}],
+    case=case,
+    shapes=drawn_shapes(m=(64, 4096), n=(64, 4096)),
+)
