@@ -4,15 +4,19 @@ BIN := .venv/bin
 COMMA := ,
 # NVIDIA publishes cuda-tile and CuPy for Linux and Windows only.
 IS_LINUX := $(filter Linux,$(shell uname -s))
-EXTRAS := $(if $(IS_LINUX),dev$(COMMA)gpu,dev)$(COMMA)peers
+EXTRAS := $(if $(IS_LINUX),dev$(COMMA)gpu$(COMMA)triton,dev)$(COMMA)peers
 
-.PHONY: demo test lint
+.PHONY: demo test lint gpu-check
 
 demo: .venv/.demo
 	$(BIN)/costmodel demo
 
 test: .venv/.test
 	$(BIN)/python -m pytest -q
+
+# With the Python that has CuPy, so that it installs nothing. PARTS="tests times ranking runs"
+gpu-check:
+	PYTHONPATH=.:$$PYTHONPATH $(firstword $(wildcard $(BIN)/python) $(PYTHON)) benchmarks/gpu_check.py $(PARTS)
 
 lint: .venv/.test
 	$(BIN)/ruff check .

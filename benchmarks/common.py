@@ -5,14 +5,15 @@ import os
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from unittest import mock
 
 
 @contextlib.contextmanager
 def new_home() -> Iterator[Path]:
     """An empty store and an empty build cache."""
     with tempfile.TemporaryDirectory() as folder:
-        os.environ["COSTMODEL_HOME"] = folder
-        yield Path(folder)
+        with mock.patch.dict(os.environ, COSTMODEL_HOME=folder):
+            yield Path(folder)
 
 
 def report(name: str, value: str, is_met: bool) -> bool:

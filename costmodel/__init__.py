@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from .backends.c import CKernel
     from .backends.call import Call
+    from .backends.cuda import CudaKernel
     from .backends.cutile import (
         CuTileKernel,
         TileBackend,
@@ -14,7 +15,9 @@ if TYPE_CHECKING:
         register_backend,
         set_backend,
     )
+    from .backends.triton import TritonKernel
     from .errors import CostmodelWarning, SetupError, TuningError
+    from .exhaustive import exhaustive_search
     from .search import Search
     from .space import Space
     from .targets import Target
@@ -28,6 +31,7 @@ __all__ = [
     "Call",
     "CostmodelWarning",
     "CuTileKernel",
+    "CudaKernel",
     "Result",
     "Search",
     "SetupError",
@@ -35,8 +39,10 @@ __all__ = [
     "Target",
     "TileBackend",
     "Trial",
+    "TritonKernel",
     "TuningError",
     "backend_options",
+    "exhaustive_search",
     "launch",
     "rank_then_measure",
     "register_backend",
@@ -49,6 +55,9 @@ _HOMES = {
     "Call": "backends.call",
     "CostmodelWarning": "errors",
     "CuTileKernel": "backends.cutile",
+    "CudaKernel": "backends.cuda",
+    "TritonKernel": "backends.triton",
+    "exhaustive_search": "exhaustive",
     "Result": "tuning.result",
     "Search": "search",
     "SetupError": "errors",

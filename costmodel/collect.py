@@ -67,6 +67,7 @@ def _share(counts: list[int], trials: int) -> int:
 
 def _spend(session: Session, trials: int) -> int:
     search, ledger = session.search, session.ledger
+    session.journal.is_strict = True  # trials that are not saved are of no use here
     resume(session.bench, ledger, search, search.size)
     resumed = len(ledger.entries)
     while left := resumed + trials - len(ledger.entries):

@@ -1,7 +1,7 @@
 """Ask and tell: the engine under `rank_then_measure`, for people with their own harness."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from .errors import STATUSES, warn
 from .features import Extractor
 from .model.ranker import Ranker
+from .model.shortlist import reranked
 from .model.sources import ModelChoice, first_belief
 from .space import Candidates, Space
 from .store import Journal, Problem, Run, StoreChoice
@@ -49,6 +50,7 @@ class Search:
         self._journal = Journal(store)
         tiles = check_tiles(tiles, table.columns, self._problem.shape)
         belief = first_belief(model, self._journal, table, self._problem, tiles, extractors)
+        self._belief, self._seed = belief, seed
         self._ranker = Ranker(table, belief, seed)
         self._has_own_history = bool(belief and belief.is_own)
         self.notes: list[str] = []
@@ -65,6 +67,17 @@ class Search:
         """The caller's own object for a config, or None if it is not legal."""
         index = self._candidates.index(config)
         return None if index is None else self._candidates.config(index)
+
+    def _rerank(self, estimate: Callable[[Any], float | None]) -> None:
+        """Before the first ask, take a closer look at a shortlist, unless the kernel is known."""
+        if self.size > 2 and not (self._belief and self._belief.is_of_kernel):
+            belief = reranked(
+                self._belief,
+                self.size,
+                lambda index: estimate(self._candidates.config(index)),
+                self._seed,
+            )
+            self._ranker = Ranker(self._candidates.table, belief, self._seed)
 
     def ask(self, count: int = 1) -> list[Any]:
         """The best untried configs, best first; fewer than `count` when the space runs out."""

@@ -45,6 +45,8 @@ def rank_then_measure(
     fast_math: bool = False,
     also_check: Sequence[tuple[Factory, Any]] = (),
     sanitize: bool = False,
+    build_timeout_s: float | None = None,
+    flush_l2: bool = True,
     tiles: Mapping[str, str] | None = None,
     extractors: Sequence[Extractor] = (),
     on_trial: Callable[[Trial], object] | None = None,
@@ -58,7 +60,9 @@ def rank_then_measure(
     """
     k, timeout_s = whole_number("k", k, least=1), positive_number("timeout_s", timeout_s)
     budget_s = math.inf if budget_s is None else positive_number("budget_s", budget_s)
-    contract = Contract(rtol, atol, bool(exact), bool(fast_math))
+    contract = Contract(rtol, atol, bool(exact), bool(fast_math), bool(flush_l2))
+    if build_timeout_s is not None:
+        build_timeout_s = positive_number("build_timeout_s", build_timeout_s)
     session = Session(
         factory,
         space,
@@ -69,6 +73,7 @@ def rank_then_measure(
         store=store,
         timeout_s=timeout_s,
         on_trial=on_trial,
+        build_timeout_s=build_timeout_s,
         model=model,
         seed=seed,
         tiles=tiles,

@@ -52,6 +52,8 @@ def fields_of(config: Any) -> Mapping[Any, Any]:
     """The named values of a dict, dataclass, named tuple, namespace or bare value."""
     if isinstance(config, Mapping):
         return config
+    if callable(getattr(config, "all_kwargs", None)):  # a triton.Config
+        return dict(config.all_kwargs())
     if _is_record(config):
         return {field.name: getattr(config, field.name) for field in dataclasses.fields(config)}
     if isinstance(config, tuple | list):

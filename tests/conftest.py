@@ -6,10 +6,17 @@ import textwrap
 import pytest
 from hypothesis import settings
 
-from .helpers import ROOT, leftovers
+from costmodel import cuda
+
+from .helpers import ROOT, finished, leftovers
 
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not cuda.is_available():
+        pytest.skip("needs an NVIDIA GPU")
 
 
 @pytest.fixture(scope="session")
@@ -26,6 +33,7 @@ def home(tmp_path, shared_cache, monkeypatch):
     (home / "cache").symlink_to(shared_cache)
     monkeypatch.setenv("COSTMODEL_HOME", str(home))
     monkeypatch.setenv("CUDA_TILE_CACHE_DIR", str(shared_cache.parent / "cutile"))
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(shared_cache.parent / "triton"))
     monkeypatch.setenv("TMPDIR", str(temporary))
     monkeypatch.setattr("tempfile.tempdir", None)
     yield home
@@ -58,3 +66,20 @@ def script(tmp_path):
         )
 
     return start
+
+
+@pytest.fixture
+def on_doubles(script, tmp_path):
+    """Runs a script against stand-ins for the driver and for CuPy's arrays."""
+    doubles = ROOT / "tests" / "doubles"
+    library = tmp_path / "libcuda.so.1"
+    subprocess.run(["cc", "-shared", "-fPIC", doubles / "libcuda.c", "-o", library], check=True)
+    return lambda text: finished(
+        script(
+            text,
+            LD_LIBRARY_PATH=str(tmp_path),
+            PYTHONPATH=os.pathsep.join([str(doubles), str(ROOT)]),
+            DOUBLE_LAUNCH_LOG=str(tmp_path / "launches"),
+            CUDA_TILE_CACHE_DIR=str(tmp_path / "cutile"),
+        )
+    )

@@ -10,14 +10,16 @@ import psutil
 import pytest
 
 import costmodel as cm
-from costmodel import cli, cuda
+from costmodel import cli
+from costmodel.measure.builder import LocalBuilder
 from costmodel.paths import default_store
+from costmodel.processes import Nursery
 from costmodel.store import Store
 
 ROOT = Path(__file__).parents[1]
 RECORDED = Path(os.environ.get("COSTMODEL_RECORDED", ROOT / "../shared/data"))
 needs_recorded = pytest.mark.skipif(not RECORDED.is_dir(), reason="needs the recorded GPU timings")
-needs_gpu = pytest.mark.skipif(not cuda.is_available(), reason="needs an NVIDIA GPU")
+needs_gpu = pytest.mark.gpu
 
 PRELUDE = """
 #include <math.h>
@@ -105,3 +107,10 @@ def wait_until(condition, seconds=60):
     while not condition():
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.02)
+
+
+def build(kernels, gpu="H100", timeout_s=60):
+    with contextlib.closing(Nursery()) as nursery:
+        builder = LocalBuilder(nursery, cm.Target(gpu), timeout_s)
+        with contextlib.closing(builder):
+            return builder.build_all([[kernel] for kernel in kernels])

@@ -11,7 +11,7 @@ import costmodel as cm
 from costmodel import cuda
 from costmodel.arrays import to_numpy
 
-from .helpers import Doubling, needs_gpu
+from .helpers import Doubling, build, needs_gpu
 
 N = 1024
 OUTCOMES = {
@@ -75,12 +75,41 @@ def cutile_kernel(fault, x, out):
     return cm.CuTileKernel(twice, grid=(1,), args=(x, out), outputs=out)
 
 
+CUDA = """
+__global__ void twice(volatile float *x, float *out) {
+    int i = threadIdx.x;
+    if (FAULT != 2) out[i] = x[i] * (FAULT == 1 ? 3 : 2);
+    if (FAULT == 3) out[i + 1024] = 0;
+    if (FAULT == 4) x[i] = 0;
+    if (FAULT == 5) out[1ll << 40] = 0;
+    while (FAULT == 6 && x[0] > 0) {}
+}"""
+
+
+def cuda_kernel(fault, x, out):
+    defines = {"FAULT": list(OUTCOMES).index(fault)}
+    return cm.CudaKernel(
+        CUDA, "twice", grid=1, block=N, defines=defines, args=(x, out), outputs=out
+    )
+
+
+def triton_kernel(fault, x, out):
+    triton = pytest.importorskip("triton")
+    from .triton_kernels import twice
+
+    meta = triton.Config({"FAULT": list(OUTCOMES).index(fault)})
+    return cm.TritonKernel(twice, grid=1, meta=meta, args=(x, out), outputs=out)
+
+
+ON_GPU = (cutile_kernel, cuda_kernel, triton_kernel)
+
+
 @pytest.fixture(
     params=[
         (c_kernel, "cpu"),
         (call_kernel, "cpu"),
         (cutile_kernel, "cpu"),
-        pytest.param((cutile_kernel, "cuda"), marks=needs_gpu),
+        *(pytest.param((make, "cuda"), marks=needs_gpu) for make in ON_GPU),
     ],
     ids=lambda pair: f"{pair[0].__name__} on {pair[1]}",
 )
@@ -111,10 +140,9 @@ def test_a_second_search_resumes(problem):
     assert [[trial.resumed for trial in run.trials] for run in runs] == [[False] * 2, [True] * 2]
 
 
-def test_the_cutile_faults_compile():
-    from .test_cutile import build
-
+@pytest.mark.parametrize("make", ON_GPU)
+def test_the_gpu_faults_compile(make):
     x, out = np.zeros(N, np.float32), np.zeros(N, np.float32)
     with cm.set_backend("cuda"):
-        built = build([cutile_kernel(fault, x, out) for fault in OUTCOMES])
+        built = build([make(fault, x, out) for fault in OUTCOMES])
     assert [one.failure for one in built] == [None] * len(OUTCOMES)

@@ -2,30 +2,17 @@
 
 from __future__ import annotations
 
-import contextlib
-import os
-import subprocess
-
 import numpy as np
 import pytest
 
 import costmodel as cm
 from costmodel import cuda
-from costmodel.measure.builder import LocalBuilder
-from costmodel.processes import Nursery
 from costmodel.workloads import CUTILE, workload
 
-from .helpers import ROOT, finished, needs_gpu
+from .helpers import build
 
 ct = pytest.importorskip("cuda.tile")
 Size = ct.Constant[int]
-
-
-def build(kernels, gpu="H100", timeout_s=60):
-    with contextlib.closing(Nursery()) as nursery:
-        builder = LocalBuilder(nursery, cm.Target(gpu), timeout_s)
-        with contextlib.closing(builder):
-            return builder.build_all([[kernel] for kernel in kernels])
 
 
 def matmul(**changes):
@@ -91,22 +78,6 @@ def test_gpu_arrays_with_no_gpu():
 
     with pytest.raises(cm.SetupError, match=r"GPU|'gpu' extra"):
         cm.rank_then_measure(lambda _: cm.Call(print, args=(Foreign(),)), [1])
-
-
-@pytest.fixture
-def on_doubles(script, tmp_path):
-    doubles = ROOT / "tests" / "doubles"
-    library = tmp_path / "libcuda.so.1"
-    subprocess.run(["cc", "-shared", "-fPIC", doubles / "libcuda.c", "-o", library], check=True)
-    return lambda text: finished(
-        script(
-            text,
-            LD_LIBRARY_PATH=str(tmp_path),
-            PYTHONPATH=os.pathsep.join([str(doubles), str(ROOT)]),
-            DOUBLE_LAUNCH_LOG=str(tmp_path / "launches"),
-            CUDA_TILE_CACHE_DIR=str(tmp_path / "cutile"),
-        )
-    )
 
 
 def test_the_real_launcher_finds_what_was_built_ahead(on_doubles, tmp_path):
@@ -181,9 +152,3 @@ def test_the_double_offers_nothing_that_cupy_lacks():
         (double.cuda.Device, real.cuda.Device),
     ]:
         assert {name for name in vars(ours) if name[0] != "_"} <= set(dir(theirs))
-
-
-@needs_gpu
-def test_matmul_on_a_gpu():
-    result = workload("matmul_cutile").tune({"m": 500, "n": 264, "k": 328}, k=4)
-    assert {trial.status for trial in result.trials} == {"ok"} and result.target.kind == "gpu"

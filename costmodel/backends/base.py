@@ -80,6 +80,18 @@ class Kernel(ABC):
     def build(self, builder: Builder) -> bytes:
         return b""
 
+    def launch_settings(self) -> dict[str, Any]:
+        """All but the binary and `args` that a launch depends on. Equal launches are timed once."""
+        return self.identity()
+
+    def resources(self, binary: bytes) -> dict[str, int]:
+        """What the binary needs of a GPU: shared memory, stack, threads and registers."""
+        return {}
+
+    def estimate(self, target: Target) -> float | None:
+        """A number that grows with its time, if the kernel can be read without building it."""
+        return None
+
     def check_devices(self, devices: set[str]) -> None:
         """Raise if arrays on these devices cannot reach this kind of kernel."""
         return
@@ -99,8 +111,8 @@ def as_kernels(made: Any) -> tuple[Kernel, ...]:
     for kernel in kernels:
         if not isinstance(kernel, Kernel):
             raise TypeError(
-                "the factory must return a CKernel, CuTileKernel or Call, or a list of them, "
-                f"but it returned {type(kernel).__name__}: {kernel!r:.80}"
+                "the factory must return a CKernel, CuTileKernel, CudaKernel, TritonKernel or "
+                f"Call, or a list of them, but it returned {type(kernel).__name__}: {kernel!r:.80}"
             )
     return kernels
 

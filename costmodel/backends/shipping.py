@@ -6,6 +6,7 @@ import linecache
 import marshal
 import os
 import pickle
+import pkgutil
 import site
 import sys
 import sysconfig
@@ -92,6 +93,13 @@ class _Pickler(cloudpickle.Pickler):
             from .cutile.adapter import reduce_kernel
 
             return reduce_kernel(value)
+        if type(value).__module__ == "triton.runtime.jit":
+            from .triton import adapter
+
+            if adapter.is_users_kernel(value):
+                return adapter.reduce_kernel(value)
+            if callable(value) and hasattr(value, "fn"):
+                return pkgutil.resolve_name, (f"{value.fn.__module__}:{value.fn.__qualname__}",)
         if isinstance(value, CodeType):
             filename = value.co_filename
             if not filename.startswith(_LIBRARY_FOLDERS) and linecache.getlines(filename):

@@ -31,14 +31,11 @@ def collect(
     """Measure a workload on many shapes, for training. Run again, it goes on where it stopped."""
     from .. import collect as collecting
     from ..report import terminal
-    from ..store import Store
     from ..workloads import workload
 
     chosen, out = workload(name), terminal.console()
     shapes = [chosen.check_shape(parse_shape(text)) for text in shape or ()] or chosen.shapes
-    # Trials that cannot be saved are of no use here, so this is an error and not a warning.
-    with Store(store or default_store(), create=True) as opened, opened.writing():
-        statuses: collections.Counter[str] = collections.Counter()
+    statuses: collections.Counter[str] = collections.Counter()
     with progress_bar(out) as bar:
         task = bar.add_task(chosen.name, total=limit)
 
@@ -46,6 +43,8 @@ def collect(
             statuses[trial.status] += 1
             bar.update(task, advance=1, description=f"{chosen.name} {terminal.fields(shape)}")
 
-        spent = collecting.collect(chosen, shapes, limit, opened.path, seed, on_trial, device)
+        spent = collecting.collect(
+            chosen, shapes, limit, store or default_store(), seed, on_trial, device
+        )
     by_status = "".join(f", {count:,} {status}" for status, count in statuses.most_common())
     out.print(f"{spent:,} new trials{by_status}")

@@ -4,10 +4,11 @@ import os
 from collections.abc import Callable
 from importlib import import_module
 from pathlib import Path
+from typing import Annotated
 
 import typer
 
-from ..errors import SetupError, StoreError, TuningError
+from ..errors import SetupError, StoreError, TuningError, import_extra
 from ..paths import cache_folder, default_store
 from .common import StoreOption
 
@@ -17,10 +18,17 @@ void threads(int *count) { *count = omp_get_max_threads() > 0; }
 """
 
 
-def doctor(store: StoreOption = None) -> None:
+def doctor(
+    store: StoreOption = None,
+    build_for: Annotated[
+        str | None, typer.Option(help="Only build the bundled GPU kernels, as for sm_90.")
+    ] = None,
+) -> None:
     """Say what this machine can tune. Exits with 1 if C kernels or the store do not work."""
     from .. import __version__
 
+    if build_for is not None:
+        raise typer.Exit(0 if _builds(build_for) else 1)
     checks: list[tuple[str, bool, Callable[[], str]]] = [
         ("CPU", True, lambda: _target("cpu")),
         ("C compiler", True, _c_compiler),
@@ -29,6 +37,12 @@ def doctor(store: StoreOption = None) -> None:
         ("cache", False, lambda: _writable(cache_folder())),
         ("GPU", False, lambda: _target("cuda")),
         ("cuTile", False, _cutile),
+        (
+            "CUDA C++",
+            False,
+            lambda: f"NVRTC {import_module('costmodel.backends.cuda.nvrtc').version()}",
+        ),
+        ("Triton", False, lambda: str(import_extra("triton", "triton").__version__)),
     ]
     print(f"costmodel {__version__}")
     is_healthy = True
@@ -40,6 +54,16 @@ def doctor(store: StoreOption = None) -> None:
             is_healthy &= not is_needed
         print(f"{name:<11}{state:<8}{text}")
     raise typer.Exit(0 if is_healthy else 1)
+
+
+def _builds(arch: str) -> bool:
+    from ..workloads.building import build_all, target_for
+
+    states = set()
+    for name, state, text in build_all(target_for(arch)):
+        print(f"{name:<18}{state:<9}{text}")
+        states.add(state)
+    return "FAILED" not in states
 
 
 def _target(device: str) -> str:

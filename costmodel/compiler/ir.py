@@ -41,6 +41,12 @@ INTEGERS = tuple(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32
 DTYPES = ("bool", *INTEGERS, *FLOATS)
 
 
+def bytes_of(dtype: str) -> int:
+    """Of one element in an array."""
+    widths = (bits // 8 for bits in (64, 32, 16) if dtype.endswith(str(bits)))
+    return 8 if dtype.startswith("*") else next(widths, 1)
+
+
 @dataclass(eq=False)
 class Value:
     dtype: str  # a pointer's has a star before what it points to

@@ -27,6 +27,7 @@ class Contract:
     atol: float | None = None
     exact: bool = False
     fast_math: bool = False
+    flush_l2: bool = True
 
     def __post_init__(self) -> None:
         for name in ("rtol", "atol"):
@@ -46,7 +47,7 @@ class Contract:
         return max(map(_default_rtol, dtypes)) if is_inexact(dtypes[0]) else 0.0
 
     def as_data(self) -> dict[str, Any]:
-        return dataclasses.asdict(self)
+        return {k: v for k, v in dataclasses.asdict(self).items() if (k, v) != ("flush_l2", True)}
 
     def mismatch(self, got: np.ndarray, expected: np.ndarray) -> str | None:
         """What is wrong with `got`, or None."""

@@ -47,8 +47,8 @@ class Device(Protocol):
         """The seconds so far that launches have had to wait for other programs, where known."""
 
 
-def open_device(name: str, *, exact_allocations: bool = False) -> Device:
-    return Cpu() if name == "cpu" else Gpu(device_index(name), exact_allocations)
+def open_device(name: str, *, exact_allocations: bool = False, flush_l2: bool = True) -> Device:
+    return Cpu() if name == "cpu" else Gpu(device_index(name), exact_allocations, flush_l2)
 
 
 class Cpu:
@@ -115,7 +115,8 @@ class Cpu:
 class Gpu:
     """Everything runs on the default stream, which CuPy and torch share."""
 
-    def __init__(self, index: int, exact_allocations: bool) -> None:
+    def __init__(self, index: int, exact_allocations: bool, flush_l2: bool) -> None:
+        self._flush_l2 = flush_l2
         self._index = index
         self._cupy = cuda.cupy()
         self._cupy.cuda.Device(index).use()
@@ -160,7 +161,8 @@ class Gpu:
         total = 0.0
         for _ in range(count):
             # The flush also keeps the GPU busy while Python queues the launch.
-            self._flush()
+            if self._flush_l2:
+                self._flush()
             total += self._between_events(launch)
         return total / count
 

@@ -27,6 +27,7 @@ class Job:
     contents: dict[str, np.ndarray]  # by region digest
     identities: list[dict[str, Any]]
     fingerprint: str  # of the code and of every argument but the arrays' contents
+    inputs: str = ""  # of all but the code
 
 
 def make_job(kernels: Sequence[Kernel]) -> Job:
@@ -75,8 +76,11 @@ def make_job(kernels: Sequence[Kernel]) -> Job:
     )
     identities = [kernel.identity() for kernel in kernels]
     wiring = [places, plan.results, plan.poisoned, plan.in_place, plan.zeroed, reached]
-    fingerprint = digest([identities, [describe(kernel.args) for kernel in kernels], wiring])
-    return Job(tuple(kernels), plan, contents, identities, fingerprint)
+    arguments = [describe(kernel.args) for kernel in kernels]
+    inputs = digest([arguments, wiring, [(region.digest, region.phase) for region in regions]])
+    return Job(
+        tuple(kernels), plan, contents, identities, digest([identities, arguments, wiring]), inputs
+    )
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from .runner import Program, Runner
 
 Answer = list[np.ndarray]
 _MOST_CAMPS = 16
+UNCHECKED = object()  # as a reference: compare outputs with nothing, not even with each other
 
 
 @dataclass(eq=False)
@@ -29,8 +30,10 @@ class _Camp:
 class Referee:
     def __init__(self, contract: Contract, reference: Any = None) -> None:
         self.contract = contract
-        self.expected: Answer | None = None if reference is None else _as_answer(reference)
-        self._source = "reference"
+        self._source = "none" if reference is UNCHECKED else "reference"
+        self.expected: Answer | None = None
+        if reference is not None:
+            self.expected = [] if reference is UNCHECKED else _as_answer(reference)
         hashes = (xxhash.xxh3_64_hexdigest(array.tobytes()) for array in self.expected or ())
         self.reference_digest = " ".join(hashes)
         self._camps: list[_Camp] = []
@@ -117,6 +120,8 @@ class Referee:
         return max((camp for camp in self._camps if camp.members), key=_standing, default=None)
 
     def _judge(self, plan: Plan, arrays: dict[int, np.ndarray], own: _Camp | None) -> _Camp | None:
+        if self._source == "none":
+            return None
         if plan.results and len(self.expected or plan.results) == len(plan.results):
             arrays = {index: arrays[index] for index in plan.results}
         elif plan.results:  # declared by one kernel of a list, and inferred for another

@@ -53,12 +53,17 @@ def sanitizers(device: str) -> list[Sanitizer]:
 
 class Runner:
     def __init__(
-        self, nursery: Nursery, device: str, timeout_s: float, sanitizer: Sanitizer | None = None
+        self,
+        nursery: Nursery,
+        device: str,
+        timeout_s: float,
+        sanitizer: Sanitizer | None = None,
+        flush_l2: bool = True,
     ) -> None:
         self.together: Collection[Program] = ()  # these stay loaded side by side
         self._timeout_s = timeout_s
         how = sanitizer or Sanitizer()
-        make = functools.partial(Sandbox, device, timeout_s, sanitizer is not None)
+        make = functools.partial(Sandbox, device, timeout_s, sanitizer is not None, flush_l2)
         self._start = lambda: Worker(nursery, make, "runtime_error", how.prefix, how.environment)
         self._worker = self._start()
         self._loaded: dict[int, Plan] = {}

@@ -43,8 +43,8 @@ class _Loaded:
 
 
 class Sandbox:
-    def __init__(self, device: str, timeout_s: float, sanitize: bool) -> None:
-        self._device = open_device(device, exact_allocations=sanitize)
+    def __init__(self, device: str, timeout_s: float, sanitize: bool, flush_l2: bool) -> None:
+        self._device = open_device(device, exact_allocations=sanitize, flush_l2=flush_l2)
         self._host: Device = self._device if device == "cpu" else open_device("cpu")
         self._timeout_s = timeout_s
         self._uses_asan = sanitize and device == "cpu"

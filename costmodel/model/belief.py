@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+_ERROR_OF_A_GUESS = 0.2
+
 
 @dataclass(frozen=True)
 class Belief:
@@ -16,6 +18,12 @@ class Belief:
     scenarios: np.ndarray  # the scores on some similar problems, one column each
     weights: np.ndarray  # of the scenarios; what they leave of 1 is the weight of the mean itself
     is_own: bool = True  # whether it rests on the user's runs of this very kernel
+    is_of_kernel: bool = True  # or on anyone's
+
+    @classmethod
+    def guessed(cls, mean: np.ndarray) -> "Belief":
+        no_scenarios = np.empty((len(mean), 0), np.float32), np.empty(0, np.float32)
+        return cls(mean / mean.max(), _ERROR_OF_A_GUESS, *no_scenarios, False, False)
 
     def borrowed(self) -> "Belief":
         return dataclasses.replace(self, is_own=False)
@@ -29,4 +37,5 @@ class Belief:
             np.hstack([part.scenarios for part, _ in parts]),
             np.concatenate([part.weights * (share / total) for part, share in parts]),
             any(part.is_own for part, _ in parts),
+            any(part.is_of_kernel for part, _ in parts),
         )

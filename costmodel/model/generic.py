@@ -12,7 +12,6 @@ from .history import History
 from .trees import Examples, Trees
 
 _MOST_ROWS = 20_000  # of one kernel
-_ERROR = 0.2
 
 
 def fit_generic(histories: Iterable[History], tiles: Mapping[str, str]) -> Trees | None:
@@ -51,7 +50,4 @@ def generic_belief(
     predicted = trees.predict(features, candidates.rows)
     # On kernels that the trees have not seen, the plain estimate is about as good, and smoother.
     mean = predicted / predicted.max() + np.nan_to_num(features["estimate"])
-    if mean.min() == mean.max():
-        return None
-    no_scenarios = np.empty((candidates.rows, 0), np.float32), np.empty(0, np.float32)
-    return Belief(mean / mean.max(), _ERROR, *no_scenarios, is_own=False)
+    return Belief.guessed(mean) if mean.min() < mean.max() else None

@@ -27,6 +27,7 @@ class Journal:
 
     def __init__(self, store: StoreChoice) -> None:
         self.path = store_path(store)
+        self.is_strict = False  # then a failure is an error after all
         self._has_warned = False
 
     def is_readable(self) -> bool:
@@ -46,6 +47,8 @@ class Journal:
             with Store(path, create=create) as store:
                 return action(store)
         except StoreError as error:
+            if self.is_strict:
+                raise
             if not self._has_warned:
                 self._has_warned = True
                 warn(f"{error}. The search goes on, but its trials may not be saved.")

@@ -7,6 +7,8 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import xxhash
+
 from .. import cuda
 from ..errors import OutOfBudget, TrialFailure
 from ..measure.builder import LocalBuilder
@@ -52,15 +54,18 @@ class Bench:
         target: Target,
         timeout_s: float,
         stopwatch: Stopwatch,
+        build_timeout_s: float | None = None,
     ) -> None:
         self.factory, self.referee, self.stopwatch = factory, referee, stopwatch
         self.device, self.timeout_s = device, timeout_s
         with contextlib.ExitStack() as stack:
             self.nursery = stack.enter_context(contextlib.closing(Nursery()))
-            self.builder = LocalBuilder(self.nursery, target, timeout_s)
+            self.builder = LocalBuilder(self.nursery, target, build_timeout_s or timeout_s)
             stack.callback(self.builder.close)
             self.runner = stack.enter_context(
-                contextlib.closing(Runner(self.nursery, device, timeout_s))
+                contextlib.closing(
+                    Runner(self.nursery, device, timeout_s, flush_l2=referee.contract.flush_l2)
+                )
             )
             self._cleanup = stack.pop_all()
         self.timer = Timer(self.runner)
@@ -78,8 +83,11 @@ class Bench:
             with self.blaming(entry):
                 if entry.program:
                     guess_s = self.check(entry, range(_CHECKED_LAUNCHES))
+                    twin = ledger.twin_of(entry)
                     with self.stopwatch("timing"):
-                        entry.timing = self.timer.time(entry.program, guess_s, best_s)
+                        entry.timing = (
+                            twin.timing if twin else self.timer.time(entry.program, guess_s, best_s)
+                        )
             if entry.is_baseline and entry.passed:
                 self.referee.adopt(entry)
             entry.details["check"] = "consensus" if self.referee.is_voting else self.referee.method
@@ -115,6 +123,7 @@ class Bench:
                 if build.failure:
                     raise build.failure
                 entry.program = Program(job.plan, job.contents, build.binaries)
+                entry.details |= _built(job, build.binaries)
 
     def check(self, entry: Entry, launches: range) -> float:
         assert entry.program
@@ -169,3 +178,14 @@ class Bench:
             "data": digest([data, self.referee.reference_digest])[:16],
             "timeout_s": self.timeout_s,
         }
+
+
+def _built(job: Job, binaries: Sequence[bytes]) -> dict[str, Any]:
+    pairs = list(zip(job.kernels, binaries, strict=True))
+    launches = [
+        (kernel.launch_settings(), xxhash.xxh3_128_hexdigest(code)) for kernel, code in pairs
+    ]
+    needs = [kernel.resources(code) for kernel, code in pairs]
+    return {"launch": digest([launches, job.inputs])[:32]} | (
+        {"resources": needs} if any(needs) else {}
+    )

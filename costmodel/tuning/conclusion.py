@@ -43,12 +43,13 @@ def conclude(
         ledger.journal.write(lambda store: store.add_winner(stored))
     if make_job(job.kernels).plan.regions != job.plan.regions:
         bench.factory(entry.config)  # it refills the caller's arrays, and did so last for another
+    ties = verdict.ties + [twin for one in (entry, *verdict.ties) for twin in ledger.twins(one)]
     uses_torch = any(slot.is_torch for slot in job.plan.slots)
     launcher = Launcher(job.kernels, entry.program.binaries, job.plan.device, uses_torch)
     return Result(
         best=Winner(entry.config, time.median, (time.low, time.high), launcher),
         trials=ledger.trials(),
-        ties=[tie.config for tie in verdict.ties],
+        ties=[tie.config for tie in ties],
         baseline=next((other.as_trial() for other in ledger if other.is_baseline), None),
         speedup=verdict.speedup,
         check=referee.method,

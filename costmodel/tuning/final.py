@@ -66,7 +66,9 @@ class Final:
             if len(chosen) < _MOST and (entry.seconds < reach_s or is_doubtful):
                 chosen.append(entry)
         # The earliest trial shows whether the device has changed speed since.
-        early = [entry for entry in self._ledger if entry.seconds < _SENTINEL_REACH * best_s]
+        early = [
+            entry for entry in self._ledger.distinct() if entry.seconds < _SENTINEL_REACH * best_s
+        ]
         fresh = [entry for entry in early if not entry.is_resumed]
         baseline = [entry for entry in ranked if entry.is_baseline]
         champion = [entry for entry in self._champion if entry.passed]
@@ -118,14 +120,14 @@ class Final:
             self._retime(lanes, gain)
         # A time from a quieter moment may now look better than the leader's.
         bar_s = self._champion[0].seconds * (_CLOSE if gain > _DRIFT else 1 - TIE)
-        return any(entry.seconds < bar_s for entry in self._ledger if entry not in lanes)
+        return any(entry.seconds < bar_s for entry in self._ledger.distinct() if entry not in lanes)
 
     def _retime(self, raced: dict[Entry, Lane], gain: float) -> None:
         """The device got faster. Time again the trials of its slow start, and any that may win."""
         bench, best_s = self._bench, self._ledger.ranked()[0].seconds
         was_slow = True
         with contextlib.suppress(OutOfBudget):
-            for entry in self._ledger:
+            for entry in self._ledger.distinct():
                 first_s, reach = entry.seconds, _SENTINEL_REACH if was_slow else _CLOSE
                 if entry in raced or first_s > reach * gain * best_s or self._is_late():
                     continue

@@ -28,6 +28,9 @@ class Entry:
     is_resumed: bool = False
     details: dict[str, Any] = field(default_factory=dict)
     run: Run | None = None
+    twin: "Entry | None" = (
+        None  # an earlier one with the same binary and launch, whose fate it shares
+    )
     # Only likely finalists keep these, because they hold copies of arrays.
     job: Job | None = None
     program: Program | None = None
@@ -64,18 +67,36 @@ class Ledger:
         self.journal = journal
         self.entries: list[Entry] = []
         self._search = search
+        self._by_launch: dict[str, Entry] = {}
+        self._twins: dict[Entry, list[Entry]] = {}
 
     def __iter__(self) -> Iterator[Entry]:
         return iter(self.entries)
 
     def ranked(self) -> list[Entry]:
         """Those that passed, fastest first."""
-        return sorted((entry for entry in self if entry.passed), key=lambda entry: entry.seconds)
+        return sorted((e for e in self.distinct() if e.passed), key=lambda entry: entry.seconds)
+
+    def distinct(self) -> list[Entry]:
+        return [entry for entry in self if not entry.twin]
+
+    def twins(self, entry: Entry) -> list[Entry]:
+        return self._twins.get(entry, [])
 
     def trials(self) -> list[Trial]:
         return [entry.as_trial() for entry in self]
 
+    def twin_of(self, entry: Entry) -> Entry | None:
+        first = self._by_launch.get(entry.details.get("launch", ""))
+        return first if first and first.passed else None
+
     def add(self, entry: Entry) -> None:
+        if entry.passed and "launch" in entry.details:
+            entry.twin = self.twin_of(entry)
+            self._by_launch[entry.details["launch"]] = entry.twin or entry
+        if entry.twin:
+            self._twins.setdefault(entry.twin, []).append(entry)
+            entry.job = entry.program = None
         self.entries.append(entry)
         self.update(entry)
 
@@ -95,3 +116,6 @@ class Ledger:
             self._search.tell(
                 entry.config, run.seconds, status=run.status, disturbed=run.disturbed, save=False
             )
+        for twin in self.twins(entry):
+            twin.timing, twin.failure = entry.timing, entry.failure
+            self.update(twin)

@@ -1,8 +1,10 @@
 """One problem on the bench: what tuning and collecting have in common."""
 
+import math
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Self
 
+from ..backends import Kernel, as_kernels
 from ..measure.contract import Contract
 from ..measure.referee import Referee
 from ..model.sources import as_model
@@ -34,6 +36,7 @@ class Session:
         store: StoreChoice,
         timeout_s: float,
         on_trial: Callable[[Trial], object] | None,
+        build_timeout_s: float | None = None,
         **ranking: Any,
     ) -> None:
         self.stopwatch = Stopwatch()
@@ -46,12 +49,14 @@ class Session:
         self.first, job = probe(factory, first_guesses(self.space, shape), contract)
         self.problem = problem_of(self.first, job, check_name(name), fields, contract)
         self.device = job.plan.device
+        self._is_readable = all(type(k).estimate is not Kernel.estimate for k in job.kernels)
         self._referee = Referee(contract, reference)
         self._referee.validate(job.plan)
         self._factory, self._timeout_s, self._on_trial = factory, timeout_s, on_trial
         if ranking.get("tiles") is None:
             ranking["tiles"] = tiles_from_grid(self.first, job, self.problem)
         as_model(ranking.get("model"))
+        self._build_timeout_s = build_timeout_s
         self._store: StoreChoice = store
         self._ranking: dict[str, Any] = ranking | {
             "shape": self.problem.shape if shape is None else shape
@@ -66,6 +71,7 @@ class Session:
             problem.target,
             self._timeout_s,
             self.stopwatch,
+            self._build_timeout_s,
         )
         try:
             with self.stopwatch("rank"):
@@ -78,6 +84,8 @@ class Session:
                     context=problem.context,
                     **self._ranking,
                 )
+                if self._is_readable and self._ranking.get("model") is not False:
+                    self.search._rerank(self._estimate)
         except BaseException:
             self.bench.close()
             raise
@@ -86,6 +94,15 @@ class Session:
 
     def __exit__(self, *_: object) -> None:
         self.bench.close()
+
+    def _estimate(self, config: Any) -> float | None:
+        try:
+            estimates = [k.estimate(self.problem.target) for k in as_kernels(self._factory(config))]
+        except NotImplementedError:
+            return None
+        except Exception:  # the trial, if it comes to one, will say why
+            return math.inf
+        return None if None in estimates else sum(filter(None, estimates))
 
     def measure(self, entries: list[Entry]) -> None:
         for entry in self.bench.measure(entries, self.ledger):

@@ -5,7 +5,8 @@ from importlib import import_module
 from .base import Case, Workload
 
 CUTILE = ("matmul_cutile", "softmax", "layer_norm", "attention", "transpose")
-_MODULES = {"matmul": "matmul_c"} | {name: name for name in CUTILE}
+FOR_GPU = (*CUTILE, "matmul_cuda", "convolution_cuda", "matmul_triton")
+_MODULES = {"matmul": "matmul_c"} | {name: name for name in FOR_GPU}
 NAMES = tuple(_MODULES)
 
 
@@ -15,4 +16,4 @@ def workload(name: str) -> Workload:
     return import_module(f".{_MODULES[name]}", __name__).WORKLOAD
 
 
-__all__ = ["CUTILE", "NAMES", "Case", "Workload", "workload"]
+__all__ = ["CUTILE", "FOR_GPU", "NAMES", "Case", "Workload", "workload"]

@@ -4,10 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from ..backends.cutile import CuTileKernel
+from ..backends.cutile import CuTileKernel, adapter
 from . import rowwise
+from .arrays import Arrays
 from .base import Case, Workload
-from .tiled import Arrays, ct
+
+ct = adapter.tile()
 
 EPSILON = 1e-5
 

@@ -5,10 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from ..backends.cutile import CuTileKernel
+from ..backends.cutile import CuTileKernel, adapter
 from . import rowwise
+from .arrays import Arrays
 from .base import Case, Workload
-from .tiled import Arrays, ct
+
+ct = adapter.tile()
 
 
 def make_kernel(tm: int, tn: int, holds_a_row: bool) -> Any:

@@ -2,10 +2,12 @@
 
 from typing import Any
 
-from ..backends.cutile import CuTileKernel
+from ..backends.cutile import CuTileKernel, adapter
 from ..space import Space
+from .arrays import Arrays
 from .base import Case, Workload, drawn_shapes
-from .tiled import Arrays, ct
+
+ct = adapter.tile()
 
 SIDES = [8, 16, 32, 64, 128, 256]
 SPACE = Space(tm=SIDES, tn=SIDES).require(

@@ -29,6 +29,25 @@ static int launch(void) {
     return fclose(log);
 }
 
+/* CuPy looks these up by name. */
+int cuModuleLoadData(void **module) { return give_handle(module); }
+int cuModuleGetFunction(void **function) { return give_handle(function); }
+static int shared_limit = 48 << 10;
+int cuFuncGetAttribute(int *value, int attribute) { return *value = shared_limit, attribute != 8; }
+int cuFuncSetAttribute(void *f, int attribute, int value) { return shared_limit = value, attribute != 8; }
+int cuGetErrorName(int error, const char **text) { return *text = "CUDA_ERROR_INVALID_VALUE", 0; }
+int cuGetErrorString(int error, const char **text) { return *text = "invalid argument", 0; }
+
+/* It logs the first four bytes of the first parameters, which must then be that long. */
+int cuLaunchKernel(void *function, int gx, int gy, int gz, int bx, int by, int bz, int shared,
+                   void *stream, void **parameters) {
+    FILE *log = fopen(getenv("DOUBLE_LAUNCH_LOG"), "a");
+    fprintf(log, "%d %d %d %d %d %d %d %ld", gx, gy, gz, bx, by, bz, shared, (long)stream);
+    for (int i = 0; i < 5; i++) fprintf(log, " %u", *(unsigned *)parameters[i]);
+    fputc('\n', log);
+    return fclose(log) || shared > shared_limit;
+}
+
 int cuGetProcAddress_v2(const char *name, void **function, int wanted, uint64_t flags, int *status) {
     static const struct { const char *name; void *function; } known[] = {
         {"cuDriverGetVersion", version}, {"cuDeviceGetAttribute", device_attribute},

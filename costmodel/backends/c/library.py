@@ -1,21 +1,17 @@
-"""A built C kernel as bytes: one line of JSON with its parameters, then the shared object."""
+"""Loading a built C kernel."""
 
 import ctypes
 import functools
-import json
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
+from .. import binary as binaries
 from .prototype import Parameter
 
 
-def pack(parameters: Sequence[Parameter], shared_object: bytes) -> bytes:
-    return json.dumps(parameters).encode() + b"\n" + shared_object
-
-
 def parameters_of(binary: bytes) -> list[Parameter]:
-    return [Parameter(*fields) for fields in json.loads(binary[: binary.index(b"\n")])]
+    return [Parameter(*fields) for fields in binaries.about(binary)]
 
 
 @functools.lru_cache(maxsize=256)
@@ -24,7 +20,7 @@ def load(binary: bytes, entry: str, returns: Any = None) -> Callable[..., Any]:
     libm, float_state = ctypes.CDLL(None), ctypes.create_string_buffer(256)
     libm.fegetenv(float_state)
     with tempfile.NamedTemporaryFile(prefix="kernel-", suffix=".so") as file:
-        file.write(binary.partition(b"\n")[2])
+        file.write(binaries.code(binary))
         file.flush()
         loaded = ctypes.CDLL(file.name)
     libm.fesetenv(float_state)

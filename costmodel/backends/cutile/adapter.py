@@ -37,6 +37,13 @@ def versions() -> dict[str, str]:
     return {"cuda-tile": release, "tileiras": lines[0].rpartition(" ")[2].strip()}
 
 
+def exception_named(name: str) -> type | None:
+    from cuda.tile import _exception
+    from cuda.tile.tune import _tune_utils
+
+    return getattr(_exception, name, None) or getattr(_tune_utils, name, None)
+
+
 def function_of(kernel: Any) -> FunctionType:
     return kernel._pyfunc
 

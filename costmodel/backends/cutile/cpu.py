@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 
 from ...targets import cpu
 from ...values import digest
+from .. import binary as binaries
 from ..base import Builder, Launch
 from ..c import compiler, library
 from ..inline import InlineBuilder
@@ -64,7 +65,7 @@ class CpuBackend(TileBackend):
         source = program.pop("source")
         key = [source, _FLAGS, compiler.find().version, cpu.features(), builder.sanitize]
         code = builder.cached(key, lambda: compiler.compile_source(source, _FLAGS, builder)[0])
-        return json.dumps(program).encode() + b"\n" + code
+        return binaries.pack(program, code)
 
     def bind(
         self, binary: bytes, grid: Grid, kernel: Any, args: Sequence[Any], options: Options
@@ -87,7 +88,7 @@ class CpuBackend(TileBackend):
 
 class _Prepared:
     def __init__(self, binary: bytes, args: Sequence[Any], notes: Sequence[Any]) -> None:
-        about = json.loads(binary[: binary.index(b"\n")])
+        about = binaries.about(binary)
         self.packer, self._failures = (
             packing.Packer(args, notes, about["written"]),
             about["failures"],

@@ -5,6 +5,7 @@ from typing import Any
 
 from ... import cuda
 from ...errors import SetupError
+from .. import cubin
 from ..base import Builder, Launch
 from . import adapter, signature
 from .protocol import Grid, Options, TileBackend
@@ -27,7 +28,10 @@ class GpuBackend(TileBackend):
     def build(self, kernel: Any, args: Sequence[Any], builder: Builder) -> bytes:
         # The cubin also lands in cuTile's own disk cache, which is where `ct.launch` finds it.
         arguments = signature.without_data(tuple(args))
-        return builder.call(signature.compile_cubin, kernel, arguments, builder.target.arch)
+        binary = builder.call(signature.compile_cubin, kernel, arguments, builder.target.arch)
+        # Its warps trade registers with each other, so their count per thread is no limit.
+        cubin.refuse_if_too_large(cubin.resources_of(binary) | {"registers": 0}, builder.target)
+        return binary
 
     def bind(
         self, binary: bytes, grid: Grid, kernel: Any, args: Sequence[Any], options: Options

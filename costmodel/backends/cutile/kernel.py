@@ -4,10 +4,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ...arrays import arrays_in, layout_of
+from ...targets import Target
 from ...values import digest
+from .. import cubin
 from ..base import Builder, Kernel, Launch
 from ..identity import describe
-from . import adapter, dispatch
+from . import adapter, dispatch, packing, signature
 from .protocol import Options, TileBackend, as_grid
 
 
@@ -48,6 +50,26 @@ class CuTileKernel(Kernel):
             "grid": self.grid,
             "flags": [f"{name}={value}" for name, value in settings.items()],
         }
+
+    def launch_settings(self) -> dict[str, Any]:
+        is_built_in = self.backend in dispatch.BUILT_IN.values()
+        return (
+            {"grid": self.grid, "options": repr(self.options)} if is_built_in else self.identity()
+        )
+
+    def resources(self, binary: bytes) -> dict[str, int]:
+        return cubin.resources_of(binary) if self.backend is dispatch.BUILT_IN["cuda"] else {}
+
+    def estimate(self, target: Target) -> float | None:
+        from ...compiler.adapter import lower
+        from ...compiler.passes.census import take_census
+        from ...features import roofline
+
+        function = lower(
+            self.kernel, signature.for_cpu(self.kernel, signature.without_data(self.args))
+        )
+        words = packing.known_words(self.args, adapter.annotations_of(self.kernel))
+        return roofline.estimate(take_census(function, words, self.grid), target)
 
     def toolchain(self) -> dict[str, str]:
         return self.backend.toolchain(self.options)

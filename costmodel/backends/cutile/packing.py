@@ -88,6 +88,16 @@ class Packer:
         return self._pack(*head, *words) + self._fixed
 
 
+def known_words(args: Sequence[Any], notes: Sequence[Any]) -> Iterator[list[Any]]:
+    """Each argument as the kernel sees it, with None for an address."""
+    for _, value, _ in _leaves(args, notes):
+        if is_array(value):
+            layout = layout_of(value)
+            yield [None, *layout.shape, *(n // layout.dtype.itemsize for n in layout.strides)]
+        else:
+            yield [None, len(value)] if isinstance(value, list) else [value]
+
+
 def _parts(value: Any, note: Any) -> tuple[Sequence[Any], Sequence[Any]] | None:
     """The items of a tuple or dataclass, with their annotations."""
     if isinstance(value, tuple):

@@ -8,7 +8,7 @@ import functools
 from dataclasses import dataclass
 from importlib import resources
 
-from ..ir import FLOATS, Argument, Function, Value
+from ..ir import FLOATS, Argument, Function, Value, bytes_of
 from . import scalars
 from .control import emit_block
 from .tiles import Tiles
@@ -70,7 +70,7 @@ def _aliasing(arguments: list[Argument], written: set[int], words: dict[Value, s
         if argument.kind == "array":
             base, *rest = argument.values
             layout = f"&{words[rest[0]]}" if rest else "0"
-            item_bytes = scalars.bits(base.dtype[1:]) // 8
+            item_bytes = bytes_of(base.dtype[1:])
             spans[number] = f"span_of({words[base]}, {item_bytes}, {len(rest) // 2}, {layout})"
     pairs = [(one, other) for one in sorted(written) for other in spans if other not in written]
     return " || ".join(f"overlap({spans[one]}, {spans[other]})" for one, other in pairs) or "0"

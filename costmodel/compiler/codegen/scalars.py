@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ...arrays import dtype_named
-from ..ir import FLOATS, Op
+from ..ir import FLOATS, Op, bytes_of
 
 _NARROW = ("float16", "bfloat16", "tfloat32")
 _INFIX = {"add": "+", "sub": "-", "mul": "*", "and_": "&", "or_": "|", "xor": "^", "offset": "+"}
@@ -61,14 +61,7 @@ def array_ctype(dtype: str) -> str:
     if dtype.startswith("*"):
         return f"{array_ctype(dtype[1:])} *"
     named = {"float64": "double", "float32": "float", "tfloat32": "float"}
-    return named.get(dtype) or (f"{dtype}_t" if "int" in dtype else f"uint{bits(dtype)}_t")
-
-
-def bits(dtype: str) -> int:
-    """In an array."""
-    if dtype.startswith("*"):
-        return 64
-    return next((n for n in (64, 32, 16) if dtype.endswith(str(n))), 8)
+    return named.get(dtype) or (f"{dtype}_t" if "int" in dtype else f"uint{8 * bytes_of(dtype)}_t")
 
 
 def from_array(dtype: str, text: str) -> str:
@@ -116,7 +109,7 @@ def combine(fn: str, dtype: str, operands: Sequence[str]) -> str:
         suffix, rounding = "f" * (dtype != "float64"), f"round_{dtype}" * (dtype in _NARROW)
         text = (_ANY.get(fn) or _FLOAT[fn]).format(*operands, f=suffix, round=rounding)
         return text if fn in _EXACT else _rounded(dtype, text)
-    width, sign = bits(dtype), "u" * (dtype[0] != "i")
+    width, sign = 8 * bytes_of(dtype), "u" * (dtype[0] != "i")
     types = {"bits": width, "signed": f"int{width}_t", "wide": f"{sign}int{max(width, 32)}"}
     text = (_ANY.get(fn) or _INTEGER[fn]).format(*operands, **types)
     if dtype == "bool" and fn in ("invert", "bitwise_not"):
@@ -132,7 +125,7 @@ def _cast(source: str, dtype: str, text: str) -> str:
     if dtype == "bool":
         return f"{text} != 0"
     if dtype in _NARROW:
-        is_wide = source == "float64" or (source not in FLOATS and bits(source) > 16)
+        is_wide = source == "float64" or (source not in FLOATS and 8 * bytes_of(source) > 16)
         return _rounded(dtype, f"narrowed({text})" if is_wide else text)
     if source in FLOATS and dtype not in FLOATS:
         # As on a GPU: toward zero, NaN gives 0, and what is too large gives the limit.

@@ -1,6 +1,6 @@
 """Operations that compute or rearrange elements one by one."""
 
-from ..ir import Op, Value
+from ..ir import Op, Value, bytes_of
 from . import scalars
 from .tiles import Buffer, Tiles
 
@@ -34,7 +34,7 @@ def repack(tiles: Tiles, op: Op) -> None:
     [source], value, code = op.operands, op.result, tiles.code
     result, raw = (
         tiles.allocate(value),
-        tiles.allocate(Value("uint8", (source.size * scalars.bits(source.dtype) // 8,))),
+        tiles.allocate(Value("uint8", (source.size * bytes_of(source.dtype),))),
     )
     before, after = (
         Buffer.dense(f"(({scalars.array_ctype(v.dtype)} *){raw.pointer})", v.shape)

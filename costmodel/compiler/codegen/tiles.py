@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from ..ir import Function, Op, Value
+from ..ir import Function, Op, Value, bytes_of
 from ..passes.effects import Effects
 from ..passes.fusion import plan_fusion
 from . import scalars
@@ -80,7 +80,7 @@ class Tiles:
     def allocate(self, like: Value) -> Buffer:
         """Scratch memory is on the heap if there is much of it, so no tile overflows the stack."""
         ctype = scalars.tile_ctype(like.dtype)
-        item_bytes = 4 if ctype == "float" else scalars.bits(like.dtype) // 8
+        item_bytes = 4 if ctype == "float" else bytes_of(like.dtype)
         pointer = self.code.variable(f"{ctype} *", f"({ctype} *)(scratch + {self._used_bytes})")
         # One line more keeps tiles of equal size from falling into the same sets of the cache.
         self._used_bytes += (like.size * item_bytes // _CACHE_LINE + 1) * _CACHE_LINE

@@ -2,10 +2,15 @@
 
 import contextlib
 import ctypes
+import sys
 import time
 from types import SimpleNamespace
 
 import numpy as np
+
+# These two are the real ones. The driver that they call is libcuda.c.
+from cupy_backends.cuda.api import driver
+from cupy_backends.cuda.libs import nvrtc
 
 
 class MemoryPointer:
@@ -52,6 +57,8 @@ class ndarray:
 
 
 def empty(shape, dtype):
+    if np.prod(shape) > 2**30:
+        raise MemoryError("Out of memory allocating so many bytes")
     block = np.zeros(int(np.prod(shape)) * np.dtype(dtype).itemsize, np.uint8)
     return ndarray(shape, dtype, MemoryPointer(block))
 
@@ -87,6 +94,9 @@ class _Stream:
     def from_external(cls, obj):
         return cls(obj.__cuda_stream__()[1])
 
+    def is_capturing(self):
+        return self.ptr == CAPTURING
+
     def __enter__(self):
         _streams.append(self)
 
@@ -94,6 +104,7 @@ class _Stream:
         _streams.pop()
 
 
+CAPTURING = 99  # the handle of a stream that records a graph
 _streams = [_Stream(0)]
 _PROPERTIES = {
     "name": b"Test double",
@@ -106,7 +117,9 @@ _PROPERTIES = {
     "memoryBusWidth": 5120,
 }
 
-cuda = SimpleNamespace(
+cuda = sys.modules["cupy.cuda"] = SimpleNamespace(
+    driver=driver,
+    nvrtc=nvrtc,
     Device=_Device,
     Event=_Event,
     Stream=_Stream,
@@ -119,6 +132,8 @@ cuda = SimpleNamespace(
         deviceGetAttribute=lambda attribute, device: 2_619_000,
         deviceSynchronize=lambda: None,
         driverGetVersion=lambda: 13050,
+        free=lambda ptr: None,
+        getDevice=lambda: 0,
         getDeviceCount=lambda: 1,
         getDeviceProperties=lambda device: _PROPERTIES,
         memcpy=lambda dst, src, size, kind: ctypes.memmove(dst, src, size),

@@ -1,23 +1,22 @@
-"""What the cuTile workloads share. They run on a GPU if there is one, else on the CPU."""
+"""Inputs for workloads that run on a GPU if there is one, else on the CPU."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from .. import cuda
-from ..backends.cutile import adapter
 from ..targets import Target
-
-ct = adapter.tile()
 
 
 class Arrays:
-    """Seeded inputs and outputs on one device, with the inputs also on the host."""
+    """Seeded inputs and outputs on one device, with the inputs also on the host.
+
+    The device "host" gives a GPU's dtypes in host memory, which is enough to build a kernel.
+    """
 
     def __init__(self, device: str | None, gpu_dtype: type = np.float32) -> None:
-        self._is_gpu = Target.detect(device).kind == "gpu"
-        self._dtype = gpu_dtype if self._is_gpu else np.float32
+        self._is_gpu = device != "host" and Target.detect(device).kind == "gpu"
+        self._dtype = gpu_dtype if self._is_gpu or device == "host" else np.float32
         self._rng = np.random.default_rng(0)
         self.host: list[np.ndarray] = []  # so that a reference needs no GPU library
 
@@ -28,8 +27,3 @@ class Arrays:
 
     def empty(self, *shape: int) -> Any:
         return (cuda.cupy() if self._is_gpu else np).empty(shape, self._dtype)
-
-
-def is_useful(tile: int, extent: int, choices: Sequence[int]) -> bool:
-    """False if a smaller choice covers the extent too."""
-    return not any(extent <= other < tile for other in choices)

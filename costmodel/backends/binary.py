@@ -1,0 +1,16 @@
+"""A built kernel as bytes: one line of JSON, and then the machine code."""
+
+import json
+from typing import Any
+
+
+def pack(about: Any, code: bytes) -> bytes:
+    return json.dumps(about).encode() + b"\n" + code
+
+
+def about(binary: bytes) -> Any:
+    return json.loads(binary[: binary.index(b"\n")])
+
+
+def code(binary: bytes) -> bytes:
+    return binary.partition(b"\n")[2]

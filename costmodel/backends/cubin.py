@@ -1,0 +1,141 @@
+"""What a cubin needs of a GPU, and launching one through the driver as CuPy exposes it."""
+
+import ctypes
+import functools
+import math
+import struct
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from .. import cuda
+from ..errors import TrialFailure
+from ..targets import Target
+from ..values import whole_number
+from .base import Launch
+
+Extents = tuple[int, int, int]
+_REGISTERS, _STACK, _REQUIRED_THREADS, _PARAMETER = 0x2F, 0x11, 0x10, 0x17  # records in .nv.info
+_MOST_THREADS, _REGISTERS_PER_BLOCK = 1024, 65536
+_LARGEST_GRID, _LARGEST_BLOCK = (2**31 - 1, 65535, 65535), (1024, 1024, 64)
+
+
+def as_extents(what: str, given: Any, least: int) -> Extents:
+    extents = given if isinstance(given, Sequence) else (given,)
+    if not 1 <= len(extents) <= 3:
+        raise ValueError(f"{what} must have one to three dimensions, not {given!r}")
+    x, y, z, *_ = *(whole_number(f"each {what} dimension", n, least=least) for n in extents), 1, 1
+    return x, y, z
+
+
+def resources_of(cubin: bytes, symbol: str | None = None) -> dict[str, int]:
+    """Of the kernel with this name, or of the only one. Shared memory is the static part."""
+    sections = _sections(cubin)
+    symbol = symbol or next(n[9:] for n in sections if n.startswith(".nv.info."))
+    number = _symbol_number(sections, symbol)
+    found = {"shared_bytes": sections.get(f".nv.shared.{symbol}", (0, b""))[0]}
+    for kind, payload in _records(sections.get(".nv.info", (0, b""))[1]):
+        if kind in (_REGISTERS, _STACK) and struct.unpack("<2I", payload)[0] == number:
+            found["stack_bytes" if kind == _STACK else "registers"] = int.from_bytes(
+                payload[4:], "little"
+            )
+    for kind, payload in _records(sections[f".nv.info.{symbol}"][1]):
+        if kind == _REQUIRED_THREADS:
+            found["threads"] = math.prod(struct.unpack("<3I", payload))
+    return found
+
+
+def parameter_sizes(cubin: bytes, symbol: str) -> list[int]:
+    records = _records(_sections(cubin)[f".nv.info.{symbol}"][1])
+    described = (struct.unpack("<IHHI", data) for kind, data in records if kind == _PARAMETER)
+    return [bits >> 18 for _, _, _, bits in sorted(described)]
+
+
+def refuse_if_too_large(
+    needs: dict[str, int], target: Target, grid: Extents = (1, 1, 1), block: Extents = (1, 1, 1)
+) -> None:
+    """`needs` counts static and dynamic shared memory together."""
+    threads = needs.get("threads", 1)
+    limits = [
+        ("threads", threads, _MOST_THREADS),
+        ("registers", needs.get("registers", 0) * threads, _REGISTERS_PER_BLOCK),
+        ("bytes of shared memory", needs["shared_bytes"], target.shared_bytes or math.inf),
+    ]
+    for axis, name in enumerate("xyz"):
+        limits.append((f"blocks along {name}", grid[axis], _LARGEST_GRID[axis]))
+        limits.append((f"threads along {name}", block[axis], _LARGEST_BLOCK[axis]))
+    for what, needed, limit in limits:
+        if needed > limit:
+            raise TrialFailure(
+                "compile_error", f"it needs {needed:,} {what}, and {target.name} allows {limit:,}"
+            )
+
+
+def bind(
+    cubin: bytes,
+    symbol: str,
+    grid: Extents,
+    block: Extents,
+    shared_bytes: int,
+    values: Sequence[Any],
+) -> Launch:
+    """`values` are ctypes objects. The launch goes to the current stream of the current device."""
+    sizes, wanted = [ctypes.sizeof(value) for value in values], parameter_sizes(cubin, symbol)
+    if sizes != wanted:
+        message = f"its parameters have {wanted} bytes, but the arguments have {sizes}"
+        raise TrialFailure("compile_error", message)
+    if 0 in grid:
+        return lambda: None
+    library = cuda.cupy().cuda
+    driver, function = library.driver, _load(cubin, symbol, library.runtime.getDevice())
+    if shared_bytes:
+        attribute = driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+        # Only ever raised: other launches share the function, and may have asked for more.
+        if shared_bytes > driver.funcGetAttribute(attribute, function):
+            driver.funcSetAttribute(function, attribute, shared_bytes)
+    table = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
+
+    def launch(_alive: object = values) -> None:
+        stream = library.get_current_stream().ptr
+        driver.launchKernel(
+            function, *grid, *block, shared_bytes, stream, ctypes.addressof(table), 0
+        )
+
+    return launch
+
+
+@functools.cache
+def _load(cubin: bytes, symbol: str, device: int) -> int:
+    library = cuda.cupy().cuda
+    library.runtime.free(0)  # which makes the device's context current in this thread
+    return int(library.driver.moduleGetFunction(library.driver.moduleLoadData(cubin), symbol))
+
+
+def _sections(elf: bytes) -> dict[str, tuple[int, bytes]]:
+    """Each one's size and content. Shared memory has only a size."""
+    [table], (entry_size, count, names_at) = (
+        struct.unpack_from("<Q", elf, 40),
+        struct.unpack_from("<3H", elf, 58),
+    )
+    headers = [struct.unpack_from("<I20x2Q", elf, table + i * entry_size) for i in range(count)]
+    names = elf[headers[names_at][1] :]
+    return {
+        _text_at(names, name): (size, elf[start : start + size]) for name, start, size in headers
+    }
+
+
+def _symbol_number(sections: dict[str, tuple[int, bytes]], symbol: str) -> int:
+    names = (name for [name] in struct.iter_unpack("<I20x", sections[".symtab"][1]))
+    return [_text_at(sections[".strtab"][1], name) for name in names].index(symbol)
+
+
+def _text_at(table: bytes, start: int) -> str:
+    return table[start : table.index(b"\0", start)].decode()
+
+
+def _records(section: bytes) -> Iterator[tuple[int, bytes]]:
+    position = 0
+    while position < len(section):
+        form, kind, size = struct.unpack_from("<BBH", section, position)
+        size *= form == 4  # in the other forms, the field is the value itself
+        yield kind, section[position + 4 : position + 4 + size]
+        position += 4 + size

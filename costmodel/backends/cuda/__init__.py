@@ -1,0 +1,5 @@
+"""CUDA C++ kernels, built by NVRTC and launched through CuPy."""
+
+from .kernel import CudaKernel
+
+__all__ = ["CudaKernel"]

@@ -1,0 +1,113 @@
+"""The description of a CUDA C++ kernel."""
+
+import ctypes
+import math
+import os
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ...arrays import dtype_named
+from ...errors import SetupError, TrialFailure
+from ...values import is_number, whole_number
+from .. import binary as binaries
+from .. import cubin
+from ..base import Builder, Launch
+from ..c.arguments import convert
+from ..c.prototype import Parameter
+from ..c.source import SourceKernel
+from . import nvrtc
+
+_ENTRY = re.compile(r"[A-Za-z_][\w:]*(<[\w\s:,<>()*+\-.]*>)?", re.ASCII)
+_FAST_MATH = re.compile(r"--?(use_fast_math|ftz=true|prec-(div|sqrt)=false)")
+
+
+class CudaKernel(SourceKernel):
+    """The `__global__` function `entry` in `source`, which is CUDA C++ text or a file's `Path`.
+
+    `entry` may name a template's instance, as in `"scale<float, 4>"`. `shared_bytes` is the
+    dynamic shared memory, which may exceed 48 KiB.
+    """
+
+    def __init__(
+        self,
+        source: str | os.PathLike[str],
+        entry: str,
+        *,
+        grid: Sequence[int] | int,
+        block: Sequence[int] | int,
+        shared_bytes: int = 0,
+        defines: Mapping[str, Any] | None = None,
+        flags: Sequence[str] | str = (),
+        **args_and_roles: Any,
+    ) -> None:
+        if not isinstance(entry, str) or not _ENTRY.fullmatch(entry):
+            raise ValueError(f"entry must be a C++ name, such as 'scale<float>', not {entry!r}")
+        super().__init__(source, entry, defines, flags, **args_and_roles)
+        self.grid, self.block = (
+            cubin.as_extents("grid", grid, 0),
+            cubin.as_extents("block", block, 1),
+        )
+        self.shared_bytes = whole_number("shared_bytes", shared_bytes, least=0)
+
+    @property
+    def name(self) -> str:
+        return self.entry.partition("<")[0]
+
+    def identity(self) -> dict[str, Any]:
+        return self._code() | self.launch_settings()
+
+    def launch_settings(self) -> dict[str, Any]:
+        return {"grid": self.grid, "block": self.block, "shared_bytes": self.shared_bytes}
+
+    def toolchain(self) -> dict[str, str]:
+        return {"nvrtc": nvrtc.version()}
+
+    def check_devices(self, devices: set[str]) -> None:
+        if "cpu" in devices or not devices:
+            raise SetupError(
+                f"the CUDA kernel {self.name!r} runs on an NVIDIA GPU, so all of its arrays must "
+                "be there; pass CuPy arrays or CUDA tensors"
+            )
+
+    def fast_math(self) -> list[str]:
+        return [flag for flag in self.flags if _FAST_MATH.fullmatch(flag.replace(" ", "="))]
+
+    def build(self, builder: Builder) -> bytes:
+        options = self._options() + ["-lineinfo"] * builder.sanitize
+        job = (self.source, self.entry, options, builder.target.arch)
+        key = [self._code(), nvrtc.version(), *job[2:]]
+        binary = builder.cached(key, lambda: builder.call(nvrtc.compile_source, *job))
+        self._values(binary)
+        cubin.refuse_if_too_large(self.resources(binary), builder.target, self.grid, self.block)
+        return binary
+
+    def resources(self, binary: bytes) -> dict[str, int]:
+        found = cubin.resources_of(binaries.code(binary), binaries.about(binary)["symbol"])
+        shared_bytes = found["shared_bytes"] + self.shared_bytes
+        return found | {"shared_bytes": shared_bytes, "threads": math.prod(self.block)}
+
+    def bind(self, binary: bytes) -> Launch:
+        kernel = binaries.code(binary), binaries.about(binary)["symbol"]
+        return cubin.bind(*kernel, self.grid, self.block, self.shared_bytes, self._values(binary))
+
+    def recipe(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        positional, keywords = super().recipe()
+        return positional, keywords | self.launch_settings()
+
+    def _values(self, binary: bytes) -> list[Any]:
+        parameters = [Parameter(*fields) for fields in binaries.about(binary)["parameters"]]
+        args = list(self.args)
+        for position, (parameter, value) in enumerate(zip(parameters, args, strict=False)):
+            if parameter[1:] in (("float16", 0), ("bfloat16", 0)) and is_number(value):
+                args[position] = np.array(value, dtype_named(parameter.element)).view("u2").item()
+                parameters[position] = parameter._replace(element="uint16")
+        try:
+            values = convert(self.entry, parameters, args)
+        except TypeError as error:
+            raise TrialFailure("compile_error", str(error)) from error
+        if any(isinstance(value, ctypes.Array | ctypes.c_char_p) for value in values):
+            raise TrialFailure("compile_error", "a GPU cannot read a list or a string on the host")
+        return values

@@ -1,0 +1,5 @@
+"""Triton kernels, compiled ahead and launched as cubins."""
+
+from .kernel import TritonKernel
+
+__all__ = ["TritonKernel"]

@@ -1,0 +1,138 @@
+"""All that depends on Triton's private names: its specialisation, compiler and launch ABI."""
+
+import ctypes
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+
+from ...arrays import Layout, dtype_named, is_array, layout_of
+from ...errors import TrialFailure, import_extra
+from .. import binary
+
+_FLOATS = {"fp16": "float16", "bf16": "bfloat16", "fp32": "float32", "fp64": "float64"}
+
+
+def triton() -> Any:
+    return import_extra("triton", "triton")
+
+
+def check_kernel(kernel: Any) -> None:
+    if not isinstance(kernel, triton().JITFunction):
+        inner = "; under @triton.autotune it is the kernel's .fn" * hasattr(kernel, "fn")
+        raise TypeError(
+            f"TritonKernel needs a function under @triton.jit, not {kernel!r:.80}{inner}"
+        )
+
+
+def reduce_kernel(kernel: Any) -> tuple[Any, ...]:
+    """A copy of the function has no importable name, so it goes by value."""
+    function = kernel.fn
+    portable = FunctionType(
+        function.__code__, function.__globals__, None, function.__defaults__, function.__closure__
+    )
+    portable.__annotations__ = function.__annotations__
+    names = ("do_not_specialize", "do_not_specialize_on_alignment", "debug", "noinline")
+    return rebuild_kernel, (portable, {name: getattr(kernel, name) for name in names})
+
+
+def rebuild_kernel(function: FunctionType, options: dict[str, Any]) -> Any:
+    return triton().jit(function, **options)
+
+
+def is_users_kernel(value: Any) -> bool:
+    """Triton's own library functions, such as `tl.sum`, are kernels too, and can be imported."""
+    return isinstance(value, triton().JITFunction) and not value.fn.__module__.startswith("triton.")
+
+
+def named(kernel: Any, args: Sequence[Any], meta: Mapping[str, Any]) -> dict[str, Any]:
+    """The kernel's parameters by name. What is left of `meta` are options, such as `num_warps`."""
+    own = {name: value for name, value in meta.items() if name in kernel.arg_names}
+    bound = kernel.signature.bind(*args, **own)
+    bound.apply_defaults()
+    return dict(bound.arguments)
+
+
+@dataclass(frozen=True)
+class Pointer:
+    """All that Triton reads of a tensor, without the memory."""
+
+    dtype: Any
+    address: int
+
+    def data_ptr(self) -> int:
+        return self.address
+
+
+def without_data(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return tuple(map(without_data, value))
+    return (
+        layout_of(value)
+        if is_array(value)
+        else value.item()
+        if isinstance(value, np.generic)
+        else value
+    )
+
+
+def compile_kernel(
+    kernel: Any, arguments: dict[str, Any], options: dict[str, Any], arch: str
+) -> bytes:
+    """As `kernel[grid](...)` would, for the same arguments."""
+    from triton.backends.compiler import GPUTarget
+    from triton.compiler import ASTSource, make_backend
+    from triton.runtime.jit import create_function_from_signature
+
+    target = GPUTarget("cuda", int(arch.removeprefix("sm_")), 32)
+    backend, given = make_backend(target), {n: _as_pointer(v) for n, v in arguments.items()}
+    binder = create_function_from_signature(kernel.signature, kernel.params, backend)
+    options = {"debug": bool(kernel.debug), **options}
+    parsed, signature, constants, traits = kernel._pack_args(
+        backend, options, *binder(**given, **options)
+    )
+    compiled = triton().compile(
+        ASTSource(kernel, signature, constants, traits), target, vars(parsed)
+    )
+    about = compiled.metadata
+    is_plain = about.num_ctas == 1 and not (about.launch_cooperative_grid or about.launch_pdl)
+    if not is_plain or "tensordesc" in str(signature):
+        raise TrialFailure(
+            "compile_error",
+            "clusters, cooperative and dependent launches, and descriptors made on the host are "
+            "not supported",
+        )
+    summary = {
+        "symbol": about.name,
+        "types": list(signature.values()),
+        "threads": 32 * about.num_warps,
+        "shared_bytes": about.shared,
+        "scratch_bytes": about.global_scratch_size,
+    }
+    return binary.pack(summary, compiled.asm["cubin"])
+
+
+def values_of(types: Sequence[Any], arguments: Sequence[Any]) -> Iterator[Any]:
+    """The launch's parameters. Two more follow them: scratch memory for kernel and profiler."""
+    for kind, value in zip(types, arguments, strict=True):
+        if isinstance(kind, list):
+            yield from values_of(kind, value)
+        elif kind.startswith("*"):
+            yield ctypes.c_void_p(value if isinstance(value, int) else layout_of(value).address)
+        elif kind != "constexpr":
+            name = _FLOATS.get(kind) or f"{'u' * (kind[0] == 'u')}int{max(8, int(kind[1:]))}"
+            content = np.array(value, dtype_named(name)).tobytes()
+            yield (ctypes.c_char * len(content)).from_buffer_copy(content)
+
+
+def _as_pointer(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return tuple(map(_as_pointer, value))
+    if not isinstance(value, Layout):
+        return value
+    name = {"bool": "int1", "float8_e4m3fn": "float8e4nv", "float8_e5m2": "float8e5"}
+    return Pointer(
+        getattr(triton().language, name.get(value.dtype.name, value.dtype.name)), value.address
+    )

@@ -1,0 +1,98 @@
+"""A drop-in for `cuda.tile.tune.exhaustive_search`."""
+
+import builtins
+import statistics
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from .backends.cutile import CuTileKernel, adapter
+from .errors import TuningError
+from .measure.referee import UNCHECKED
+from .tune import rank_then_measure
+from .tuning.result import Trial
+
+_NO_LIMIT_S = 1e6
+
+
+def exhaustive_search(
+    search_space: Sequence[Any],
+    stream: Any,
+    grid_fn: Callable[[Any], tuple[int, ...]],
+    kernel: Any,
+    args_fn: Callable[[Any], tuple[Any, ...]],
+    hints_fn: Callable[[Any], dict[str, Any]] | None = None,
+    *,
+    quiet: bool = False,
+    single_run_timeout_sec: float | None = None,
+    flush_l2: bool = True,
+    k: int | None = None,
+    **options: Any,
+) -> Any:
+    """Measure every config, or with `k` only the best-ranked ones. Returns a `TuningResult`.
+
+    `kernel` is a `@ct.kernel`, or a function from config to one. As in cuda.tile.tune, outputs are
+    not compared, unless `reference` or `baseline` is among the `options` for `rank_then_measure`.
+    Kernels run in a worker on copies of the arguments, so `stream` is not used.
+    """
+    ct = adapter.tile()
+    if not len(search_space):
+        raise ValueError("Search space is empty.")
+
+    def factory(config: Any) -> CuTileKernel:
+        return CuTileKernel(
+            kernel if isinstance(kernel, ct.kernel) else kernel(config),
+            grid=grid_fn(config),
+            args=args_fn(config),
+            hints=hints_fn(config) if hints_fn else None,
+        )
+
+    defaults: dict[str, Any] = {
+        "fresh": True,
+        "reference": None if "baseline" in options else UNCHECKED,
+        "timeout_s": _NO_LIMIT_S if single_run_timeout_sec is None else single_run_timeout_sec,
+        "build_timeout_s": _NO_LIMIT_S,
+    }
+    try:
+        tries = len(search_space) if k is None else k
+        result = rank_then_measure(
+            factory, search_space, k=tries, flush_l2=flush_l2, **defaults | options
+        )
+    except TuningError as error:
+        if not error.trials:
+            raise
+        config, kind, message = _failure(error.trials[0])
+        raise ValueError(
+            f"No valid config found in search space.\nConfig: {config}\n{kind.__name__}: {message}"
+        ) from error
+    successes = [_measurement(trial) for trial in result.trials if trial.status == "ok"]
+    outcome = ct.tune.TuningResult(
+        best=next(one for one in successes if one.config is result.best.config),
+        successes=tuple(successes),
+        failures=tuple(_failure(trial) for trial in result.trials if trial.status != "ok"),
+    )
+    if not quiet:
+        print(outcome)
+    return outcome
+
+
+def _measurement(trial: Trial) -> Any:
+    """`mean_us` is the median, which contention moves less."""
+    count = len(trial.samples)
+    margin_s = 1.96 * statistics.stdev(trial.samples) / count**0.5 if count > 1 else 0.0
+    return adapter.tile().tune.Measurement(
+        config=trial.config,
+        mean_us=1e6 * (trial.seconds or 0),
+        num_samples=count,
+        error_margin_us=1e6 * margin_s,
+    )
+
+
+def _failure(trial: Trial) -> tuple[Any, type[BaseException], str]:
+    """The exception stayed in the worker. Its message starts with the name of its class."""
+    name, _, rest = (trial.error or "").removeprefix("the factory raised ").partition(": ")
+    if trial.status == "timeout":
+        name, rest = "TileLaunchTimeoutError", trial.error or ""
+    kind = adapter.exception_named(name) or getattr(builtins, name, None)
+    if isinstance(kind, type) and issubclass(kind, BaseException):
+        return trial.config, kind, rest
+    return trial.config, RuntimeError, trial.error or ""
