@@ -11,9 +11,11 @@ from unittest import mock
 @contextlib.contextmanager
 def new_home() -> Iterator[Path]:
     """An empty store and an empty build cache."""
-    with tempfile.TemporaryDirectory() as folder:
-        with mock.patch.dict(os.environ, COSTMODEL_HOME=folder):
-            yield Path(folder)
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        mock.patch.dict(os.environ, COSTMODEL_HOME=folder),
+    ):
+        yield Path(folder)
 
 
 def report(name: str, value: str, is_met: bool) -> bool:

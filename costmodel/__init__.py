@@ -16,6 +16,7 @@ if TYPE_CHECKING:
         set_backend,
     )
     from .backends.triton import TritonKernel
+    from .decorator import autotune
     from .errors import CostmodelWarning, SetupError, TuningError
     from .exhaustive import exhaustive_search
     from .search import Search
@@ -41,6 +42,7 @@ __all__ = [
     "Trial",
     "TritonKernel",
     "TuningError",
+    "autotune",
     "backend_options",
     "exhaustive_search",
     "launch",
@@ -58,6 +60,7 @@ _HOMES = {
     "CudaKernel": "backends.cuda",
     "TritonKernel": "backends.triton",
     "exhaustive_search": "exhaustive",
+    "autotune": "decorator",
     "Result": "tuning.result",
     "Search": "search",
     "SetupError": "errors",

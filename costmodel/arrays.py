@@ -1,5 +1,6 @@
 """Arrays of any library, seen as an address and a layout."""
 
+import ctypes
 import dataclasses
 import math
 import sys
@@ -13,6 +14,9 @@ import numpy as np
 
 from . import cuda
 
+# An ndarray's address is its first field. Reading it there is five times faster than asking.
+DATA_OFFSET = object.__basicsize__
+word_at = ctypes.c_int64.from_address
 _DLPACK_CPU = (1, 3)  # ordinary and pinned host memory
 
 

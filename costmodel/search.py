@@ -63,10 +63,11 @@ class Search:
     def __contains__(self, config: Any) -> bool:
         return self._candidates.index(config) is not None
 
-    def _own(self, config: Any) -> Any:
-        """The caller's own object for a config, or None if it is not legal."""
-        index = self._candidates.index(config)
-        return None if index is None else self._candidates.config(index)
+    def _favourites(self, count: int, *, or_any: bool) -> list[Any]:
+        """In the order of the first belief, with no regard for what would be learned."""
+        if not self._belief:
+            return self.ask(count) if or_any else []
+        return [self._candidates.config(i) for i in np.argsort(-self._belief.mean)[:count].tolist()]
 
     def _rerank(self, estimate: Callable[[Any], float | None]) -> None:
         """Before the first ask, take a closer look at a shortlist, unless the kernel is known."""

@@ -86,7 +86,9 @@ def rank_then_measure(
         bench, search, ledger = session.bench, session.search, session.ledger
         started, notes = session.stopwatch.started, []
         if baseline is not None:
-            session.measure([Entry(as_config(baseline, search, session.space), is_baseline=True)])
+            session.measure(
+                [Entry(as_config(baseline, search._candidates, session.space), is_baseline=True)]
+            )
             if failure := ledger.entries[0].failure:
                 warn(f"the baseline failed with {failure.status}: {failure}")
         wanted = k + len(ledger.entries)

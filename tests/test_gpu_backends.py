@@ -91,7 +91,8 @@ def test_a_triton_launch_reaches_the_driver_with_its_arguments(on_doubles, tmp_p
 
     x, out = (cupy.asarray(np.ones(1000, "f4")) for _ in "12")
     grid = lambda meta: (triton.cdiv(meta["n"], meta["BLOCK"]),)
-    factory = lambda c: cm.TritonKernel(scale, grid=grid, meta=c, args=(x, 1, 1000, 2.0, out), inouts=out)
+    args = x, 1, 1000, 2.0, out
+    factory = lambda c: cm.TritonKernel(scale, grid=grid, meta=c, args=args, inouts=out)
     space = [triton.Config({"BLOCK": block}, num_warps=8) for block in (100, 256)]
     result = cm.rank_then_measure(factory, space, reference=out)
     result.best.run(stream=7)

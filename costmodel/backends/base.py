@@ -7,11 +7,14 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, Protocol
 
-from ..arrays import arrays_in, fill_with_zeros, is_array
-from ..errors import TrialFailure
+from ..arrays import arrays_in, fill_with_zeros, is_array, layout_of
+from ..errors import TrialFailure, TuningError
 from ..targets import Target
+from .inline import InlineBuilder
 
 Launch = Callable[[], object]
+_ROLES = ("outputs", "inouts", "scratch", "zeroed")
+_MOST_REMEMBERED = 32
 
 
 class Builder(Protocol):
@@ -37,24 +40,42 @@ class Kernel(ABC):
 
     `outputs` are only written, `inouts` are read and written, `scratch` is workspace whose
     content is undefined, and `zeroed` arrays are cleared before each launch, as part of its time.
+    `returns` is what a call under `@autotune` gives back.
     """
 
     def __init__(
         self,
-        *,
         args: Sequence[Any] = (),
         outputs: Any = (),
         inouts: Any = (),
         scratch: Any = (),
         zeroed: Any = (),
+        returns: Any = None,
     ) -> None:
-        if not isinstance(args, tuple | list):
-            raise TypeError(f"args must be a tuple of arguments, not {type(args).__name__}")
-        self.args = tuple(args)
-        self.outputs = _role("outputs", outputs)
-        self.inouts = _role("inouts", inouts)
-        self.scratch = _role("scratch", scratch)
-        self.zeroed = _role("zeroed", zeroed)
+        # Under @autotune this runs on every call, so the roles are only looked at when needed.
+        if type(args) is not tuple:
+            if not isinstance(args, tuple | list):
+                raise TypeError(f"args must be a tuple of arguments, not {type(args).__name__}")
+            args = tuple(args)
+        self.args, self.returns = args, returns
+        self._roles = outputs, inouts, scratch, zeroed
+
+    @functools.cached_property
+    def outputs(self) -> tuple[Any, ...]:
+        given, *others = (_role(name, role) for name, role in zip(_ROLES, self._roles, strict=True))
+        return given if given or others[0] else tuple(arrays_in(self.returns))
+
+    @property
+    def inouts(self) -> tuple[Any, ...]:
+        return _role("inouts", self._roles[1])
+
+    @property
+    def scratch(self) -> tuple[Any, ...]:
+        return _role("scratch", self._roles[2])
+
+    @property
+    def zeroed(self) -> tuple[Any, ...]:
+        return _role("zeroed", self._roles[3])
 
     @property
     @abstractmethod
@@ -80,6 +101,28 @@ class Kernel(ABC):
     def build(self, builder: Builder) -> bytes:
         return b""
 
+    def run(self, memo: dict[Any, Any]) -> None:
+        """Launch now, in this process. `memo` keeps builds from one call to the next."""
+        self.bind(
+            self._built(memo, repr([self.identity() | {"grid": None}, self._specialisation()]))
+        )()
+
+    def _specialisation(self) -> Any:
+        """What the binary takes from the arguments."""
+        return None
+
+    def _built(self, memo: dict[Any, Any], key: Any) -> bytes:
+        if (binary := memo.get(key)) is None:
+            devices = {layout_of(array).device for array in arrays_in(self.args)}
+            self.check_devices(devices)
+            if len(memo) > _MOST_REMEMBERED:
+                memo.clear()
+            try:
+                binary = memo[key] = self.build(InlineBuilder(max(devices, default="cpu")))
+            except TrialFailure as failure:
+                raise TuningError(f"{self.name} cannot be built: {failure}") from None
+        return binary
+
     def launch_settings(self) -> dict[str, Any]:
         """All but the binary and `args` that a launch depends on. Equal launches are timed once."""
         return self.identity()
@@ -103,7 +146,7 @@ class Kernel(ABC):
     def __reduce__(self) -> tuple[Any, ...]:
         # Through the public constructor, so that a stored kernel opens in later releases.
         positional, keywords = self.recipe()
-        return functools.partial(type(self), *positional, args=self.args, **keywords), ()
+        return functools.partial(type(self), *positional, **keywords | {"args": self.args}), ()
 
 
 def as_kernels(made: Any) -> tuple[Kernel, ...]:

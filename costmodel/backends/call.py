@@ -37,5 +37,8 @@ class Call(Kernel):
     def bind(self, binary: bytes) -> Launch:
         return functools.partial(self.function, *self.args)
 
+    def run(self, memo: dict[Any, Any]) -> None:
+        self.function(*self.args)
+
     def recipe(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
         return (self.function,), {}

@@ -44,6 +44,7 @@ def resources_of(cubin: bytes, symbol: str | None = None) -> dict[str, int]:
     return found
 
 
+@functools.lru_cache(maxsize=256)
 def parameter_sizes(cubin: bytes, symbol: str) -> list[int]:
     records = _records(_sections(cubin)[f".nv.info.{symbol}"][1])
     described = (struct.unpack("<IHHI", data) for kind, data in records if kind == _PARAMETER)

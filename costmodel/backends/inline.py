@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ..cache import Cache
-from ..errors import SetupError
+from ..errors import TuningError
 from ..targets import Target
 from ..values import digest
 
@@ -16,9 +16,12 @@ from ..values import digest
 class InlineBuilder:
     sanitize = False
 
+    def __init__(self, device: str = "cpu") -> None:
+        self._device = device
+
     @property
     def target(self) -> Target:
-        return Target.detect("cpu")
+        return Target.detect(self._device)
 
     @contextlib.contextmanager
     def folder(self) -> Iterator[Path]:
@@ -28,7 +31,7 @@ class InlineBuilder:
     def run(self, command: Sequence[str]) -> None:
         done = subprocess.run(command, capture_output=True, text=True, errors="replace")
         if done.returncode:
-            raise SetupError(f"{command[0]} failed: {(done.stderr + done.stdout).strip():.2000}")
+            raise TuningError(f"{command[0]} failed: {(done.stderr + done.stdout).strip():.2000}")
 
     def call(self, function: Callable[..., bytes], *args: Any) -> bytes:
         return function(*args)

@@ -8,8 +8,10 @@ from collections.abc import Sequence
 import typer
 
 from ..errors import SetupError, StoreError, TuningError
+from .cache import cache
 from .collect import collect
 from .demo import demo
+from .deploy import deploy
 from .doctor import doctor
 from .evaluate import evaluate
 from .reproduce import reproduce
@@ -22,9 +24,10 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (demo, doctor, collect, train, evaluate, export, reproduce):
+for command in (demo, doctor, collect, train, evaluate, deploy, export, reproduce):
     app.command()(command)
 app.command("import")(import_files)
+app.add_typer(cache, name="cache")
 
 
 def main(args: Sequence[str] | None = None) -> None:

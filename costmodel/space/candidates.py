@@ -36,6 +36,11 @@ class Candidates:
     def __len__(self) -> int:
         return self.table.rows
 
+    def own(self, config: Any) -> Any:
+        """The caller's own object for a config, or None if it is not legal."""
+        index = self.index(config)
+        return None if index is None else self.config(index)
+
     def index(self, config: Any) -> int | None:
         fields = normalise_fields(config)
         if not fields.keys() <= self._codes.keys():

@@ -12,7 +12,7 @@ import numpy as np
 
 from ..errors import explain
 from ..targets import Target
-from ..values import normalise, to_json
+from ..values import digest, normalise, to_json
 from .config import Config
 
 LARGEST_SPACE = 10_000_000
@@ -80,6 +80,9 @@ class Space:
     def __repr__(self) -> str:
         parameters = ", ".join(f"{name}={values}" for name, values in self._parameters.items())
         return f"Space({parameters}) with {len(self._constraints)} constraints"
+
+    def _digest(self) -> str:
+        return digest([normalise(self._parameters), [c.reason for c in self._constraints]])
 
     def _config_at(self, row: int) -> Config:
         chosen = []

@@ -2,9 +2,10 @@
 
 from .database import Store, Times
 from .journal import Journal, StoreChoice, store_path
-from .records import Problem, Run, StoredWinner
+from .records import Choice, Problem, Run, StoredWinner
 
 __all__ = [
+    "Choice",
     "Journal",
     "Problem",
     "Run",

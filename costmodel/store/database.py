@@ -16,7 +16,7 @@ from ..paths import StrPath
 from ..targets import Target, properties_of
 from ..values import to_json
 from . import schema
-from .records import Problem, Run, StoredWinner
+from .records import Choice, Problem, Run, StoredWinner
 
 Mark = Sequence[Any]  # a trial's number in this store, and its id
 _OF_KERNEL = "(?1 IS NULL OR kernel = ?1)"
@@ -96,6 +96,34 @@ class Store:
             database.execute(
                 "INSERT INTO winners VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)",
                 (*owner, winner.seconds, *winner.interval, *rest),
+            )
+
+    def add_choice(self, choice: Choice) -> None:
+        row = [to_json(v) if isinstance(v, dict) else v for v in vars(choice).values()]
+        with self.writing() as database:
+            database.execute("REPLACE INTO choices VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
+
+    def choices(
+        self, kernel: str | None = None, call: str | None = None, family: str | None = None
+    ) -> list[Choice]:
+        """Newest first."""
+        given = {"kernel": kernel, "call": call, "family": family}
+        tests = "".join(f" AND {name} = :{name}" for name in given if given[name] is not None)
+        with self.reading() as database:
+            rows = database.execute(
+                f"SELECT * FROM choices WHERE 1{tests} ORDER BY created DESC", given
+            )
+            return [
+                Choice(*(json.loads(v) if i in (5, 6, 8) else v for i, v in enumerate(row)))
+                for row in rows
+            ]
+
+    def prune_winners(self, kernel: str | None, before: float) -> int:
+        problems = f"problem IN (SELECT id FROM problems WHERE {_OF_KERNEL})"
+        with self.writing() as database:
+            return sum(
+                database.execute(f"DELETE FROM {rows} AND created <= ?2", (kernel, before)).rowcount
+                for rows in (f"winners WHERE {problems}", f"choices WHERE {_OF_KERNEL}")
             )
 
     def revision(self, kernel: str) -> Revision | None:

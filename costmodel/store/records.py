@@ -48,3 +48,19 @@ class StoredWinner:
     details: dict[str, Any]
     replay: bytes | None  # what `costmodel reproduce` launches
     created: float = field(default_factory=time.time)
+
+
+@dataclass(frozen=True)
+class Choice:
+    """The config that `@autotune` launches for one kind of call."""
+
+    key: str  # of all that the choice depends on
+    call: str  # of the arguments alone, so it outlives an upgrade
+    family: str  # of kernel, device and dtypes, so nearby shapes have it too
+    kernel: str
+    target: str
+    shape: dict[str, Any]
+    config: dict[str, Any]
+    seconds: float | None  # None if it was taken from a nearby shape, and only checked
+    details: dict[str, Any]
+    created: float = field(default_factory=time.time)

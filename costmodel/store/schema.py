@@ -29,6 +29,13 @@ _TABLES = (
         seconds REAL NOT NULL, low REAL NOT NULL, high REAL NOT NULL,
         details TEXT NOT NULL, replay BLOB, created REAL NOT NULL
     )""",
+    """CREATE TABLE choices (
+        key TEXT PRIMARY KEY, call TEXT NOT NULL, family TEXT NOT NULL, kernel TEXT NOT NULL,
+        target TEXT NOT NULL, shape TEXT NOT NULL, config TEXT NOT NULL, seconds REAL,
+        details TEXT NOT NULL, created REAL NOT NULL
+    )""",
+    "CREATE INDEX choices_by_call ON choices (call)",
+    "CREATE INDEX choices_by_family ON choices (family)",
     "CREATE TABLE revisions (kernel TEXT PRIMARY KEY, origin TEXT NOT NULL, token TEXT NOT NULL)",
 )
 

@@ -1,6 +1,6 @@
 """Learning the problem from one call of the factory, before anything is compiled."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from ..arrays import Layout, arrays_in, layout_of
@@ -10,8 +10,7 @@ from ..features import tiling
 from ..features.shapes import shape_of_arrays
 from ..measure.contract import Contract
 from ..measure.job import Job, make_job
-from ..search import Search
-from ..space import Config, Space
+from ..space import Candidates, Config, Space
 from ..store import Problem
 from ..targets import Target
 from ..values import digest, fields_of, is_number, normalise, normalise_fields
@@ -59,7 +58,7 @@ def toolchain_of(kernels: Iterable[Kernel]) -> dict[str, str]:
 def problem_of(
     config: Any, job: Job, name: str | None, shape: dict[str, Any] | None, contract: Contract
 ) -> Problem:
-    arrays = _problem_arrays(job)
+    arrays = problem_arrays(job.kernels)
     context = {
         "layout": [
             [a.dtype.name, list(a.shape), list(a.strides), a.alignment(_ALIGNMENT_CLASS)]
@@ -70,9 +69,9 @@ def problem_of(
         "source": digest([identity["source"] for identity in job.identities]),
     }
     return Problem(
-        name or "+".join(kernel.name for kernel in job.kernels),
+        name or name_of(job.kernels),
         Target.detect(job.plan.device),
-        _shape_of(arrays, _scalars(job, normalise_fields(config))) if shape is None else shape,
+        shape_of(arrays, _scalars(job, normalise_fields(config))) if shape is None else shape,
         context,
     )
 
@@ -82,10 +81,10 @@ def tiles_from_grid(config: Any, job: Job, problem: Problem) -> dict[str, str]:
     return tiling.from_grid(normalise_fields(config), problem.shape, grid)
 
 
-def as_config(baseline: Any, search: Search, space: Space | list[Any]) -> Any:
+def as_config(baseline: Any, candidates: Candidates, space: Space | list[Any]) -> Any:
     """The baseline as the kind of object that the factory expects."""
-    if baseline in search:
-        return search._own(baseline)
+    if (own := candidates.own(baseline)) is not None:
+        return own
     if not isinstance(space, Space):
         return baseline
     config, wanted = Config(fields_of(baseline)), set(space._parameters)
@@ -94,11 +93,15 @@ def as_config(baseline: Any, search: Search, space: Space | list[Any]) -> Any:
     return config
 
 
-def _problem_arrays(job: Job) -> list[Layout]:
+def name_of(kernels: Iterable[Kernel]) -> str:
+    return "+".join(kernel.name for kernel in kernels)
+
+
+def problem_arrays(kernels: Sequence[Kernel]) -> list[Layout]:
     """Workspace is left out, because its size may depend on the config."""
-    workspace = {layout_of(a) for k in job.kernels for a in (*k.scratch, *k.zeroed)}
-    results = [layout_of(a) for k in job.kernels for a in (*k.outputs, *k.inouts)]
-    given = [layout_of(a) for kernel in job.kernels for a in arrays_in(kernel.args)]
+    workspace = {layout_of(a) for k in kernels for a in (*k.scratch, *k.zeroed)}
+    results = [layout_of(a) for k in kernels for a in (*k.outputs, *k.inouts)]
+    given = [layout_of(a) for kernel in kernels for a in arrays_in(kernel.args)]
     return list(dict.fromkeys([a for a in given if a in results or a not in workspace] + results))
 
 
@@ -112,7 +115,7 @@ def _scalars(job: Job, config: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-def _shape_of(arrays: list[Layout], scalars: dict[str, Any]) -> dict[str, Any]:
+def shape_of(arrays: list[Layout], scalars: dict[str, Any]) -> dict[str, Any]:
     shape = shape_of_arrays([array.shape for array in arrays], scalars)
     if arrays:
         shape["dtype"] = arrays[0].dtype.name

@@ -23,7 +23,7 @@ def resume(bench: Bench, ledger: Ledger, search: Search, k: int) -> None:
     for versions in sorted(by_config.values(), key=lambda runs: runs[0].seconds or float("inf")):
         if len(entries) == k:
             break
-        if entry := _revive(bench, search._own(versions[0].config), versions):
+        if entry := _revive(bench, search._candidates.own(versions[0].config), versions):
             entries.append(entry)
     # If nothing passed, the cause may have lain outside the configs, and have been mended since.
     if not any(entry.passed for entry in (*ledger, *entries)):

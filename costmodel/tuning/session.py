@@ -37,6 +37,7 @@ class Session:
         timeout_s: float,
         on_trial: Callable[[Trial], object] | None,
         build_timeout_s: float | None = None,
+        ranks: bool = True,
         **ranking: Any,
     ) -> None:
         self.stopwatch = Stopwatch()
@@ -57,7 +58,8 @@ class Session:
             ranking["tiles"] = tiles_from_grid(self.first, job, self.problem)
         as_model(ranking.get("model"))
         self._build_timeout_s = build_timeout_s
-        self._store: StoreChoice = store
+        self._store: StoreChoice = store if ranks else False
+        ranking |= {} if ranks else {"model": False}
         self._ranking: dict[str, Any] = ranking | {
             "shape": self.problem.shape if shape is None else shape
         }

@@ -2,13 +2,15 @@
 
 import ctypes
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from ...arrays import is_array, is_inexact, layout_of
+from ...arrays import DATA_OFFSET, is_array, is_inexact, layout_of
 from .prototype import OPAQUE, Parameter
+
+_pointer_at = ctypes.c_void_p.from_address
 
 
 def convert(entry: str, parameters: Sequence[Parameter], args: Sequence[Any]) -> list[Any]:
@@ -26,6 +28,38 @@ def convert(entry: str, parameters: Sequence[Parameter], args: Sequence[Any]) ->
                 f"argument {position} of {entry} is declared `{parameter.text}`, but {error}"
             ) from None
     return converted
+
+
+class Caller:
+    """Calls one function again and again, and converts only what is new since the last call."""
+
+    def __init__(
+        self, entry: str, parameters: Sequence[Parameter], function: Callable[..., Any]
+    ) -> None:
+        self._entry, self._parameters, self._function = entry, parameters, function
+        # For each argument, the dtype or number that it had, and a number's C value.
+        self._last: list[tuple[Any, Any]] = [(self, None)] * len(parameters)
+
+    def call(self, args: Sequence[Any]) -> None:
+        values = []
+        for value, (before, converted) in zip(args, self._last):  # noqa: B905, as strict is slower
+            if type(value) is np.ndarray and value.dtype is before and converted is None:
+                values.append(_pointer_at(id(value) + DATA_OFFSET))
+            elif value is before or (
+                type(value) is int and type(before) is int and value == before
+            ):
+                values.append(converted)
+            else:
+                break
+        if not len(values) == len(args) == len(self._last):
+            values = convert(self._entry, self._parameters, args)
+            self._last = [
+                (value.dtype, None)
+                if type(value) is np.ndarray
+                else (value if type(value) in (int, float) else self, c)
+                for value, c in zip(args, values, strict=True)
+            ]
+        self._function(*values)
 
 
 def _pointer(parameter: Parameter, value: Any) -> Any:

@@ -2,7 +2,6 @@
 
 import functools
 import os
-from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +10,7 @@ from ...targets import cpu
 from .. import binary as binaries
 from ..base import Builder, Launch
 from . import compiler, library, prototype
-from .arguments import convert
+from .arguments import Caller, convert
 from .source import SourceKernel, identifier
 
 
@@ -22,23 +21,12 @@ class CKernel(SourceKernel):
     scalars are converted to the types in the function's prototype.
     """
 
-    def __init__(
-        self,
-        source: str | os.PathLike[str],
-        entry: str,
-        *,
-        defines: Mapping[str, Any] | None = None,
-        flags: Sequence[str] | str = (),
-        **args_and_roles: Any,
-    ) -> None:
-        super().__init__(source, identifier("entry", entry), defines, flags, **args_and_roles)
-
     @property
     def name(self) -> str:
-        return self.entry
+        return identifier("entry", self.entry)
 
     def identity(self) -> dict[str, Any]:
-        return self._code() | {"flags": [*compiler.BASE_FLAGS, *self.flags]}
+        return self._code() | {"entry": self.name} | {"flags": [*compiler.BASE_FLAGS, *self.flags]}
 
     def launch_settings(self) -> dict[str, Any]:
         return {"entry": self.entry}
@@ -67,6 +55,16 @@ class CKernel(SourceKernel):
     def bind(self, binary: bytes) -> Launch:
         arguments = convert(self.entry, library.parameters_of(binary), self.args)
         return functools.partial(library.load(binary, self.entry), *arguments)
+
+    def run(self, memo: dict[Any, Any]) -> None:
+        last = memo.get(CKernel)
+        if not last or last[0] != self._given:
+            binary = self._built(memo, repr(self.identity()))
+            caller = Caller(
+                self.entry, library.parameters_of(binary), library.load(binary, self.entry)
+            )
+            last = memo[CKernel] = self._given, caller.call
+        last[1](self.args)
 
     def _searching(self, folder: Path) -> list[str]:
         return ["-iquote", str(folder)]

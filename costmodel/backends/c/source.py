@@ -1,5 +1,7 @@
 """What kernels in C and in CUDA C++ have in common."""
 
+import copy
+import functools
 import os
 import re
 import shlex
@@ -17,23 +19,49 @@ _IDENTIFIER = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 
 
 class SourceKernel(Kernel):
+    """Under @autotune one is made for every call, so what it is given is read only when needed."""
+
     def __init__(
         self,
         source: str | os.PathLike[str],
         entry: str,
-        defines: Mapping[str, Any] | None,
-        flags: Sequence[str] | str,
-        **args_and_roles: Any,
+        *,
+        defines: Mapping[str, Any] | None = None,
+        flags: Sequence[str] | str = (),
+        args: Sequence[Any] = (),
+        outputs: Any = (),
+        inouts: Any = (),
+        scratch: Any = (),
+        zeroed: Any = (),
+        returns: Any = None,
     ) -> None:
-        super().__init__(**args_and_roles)
-        self.flags = shlex.split(flags) if isinstance(flags, str) else [str(f) for f in flags]
-        if isinstance(source, os.PathLike):
-            self.flags += self._searching(Path(source).absolute().parent)
-            source = Path(source).read_text(encoding="utf-8-sig", errors="replace")
-        if not isinstance(source, str):
-            raise TypeError(f"source must be text or a Path, not {type(source).__name__}")
-        self.source, self.entry, given = source, entry, defines or {}
-        self.defines = {identifier("a define", name): _macro(given[name]) for name in given}
+        Kernel.__init__(self, args, outputs, inouts, scratch, zeroed, returns)
+        self._given = source, entry, dict(defines) if defines else None, flags and copy.copy(flags)
+
+    @property
+    def entry(self) -> str:
+        return self._given[1]
+
+    @functools.cached_property
+    def source(self) -> str:
+        given = self._given[0]
+        if isinstance(given, os.PathLike):
+            return Path(given).read_text(encoding="utf-8-sig", errors="replace")
+        if not isinstance(given, str):
+            raise TypeError(f"source must be text or a Path, not {type(given).__name__}")
+        return given
+
+    @functools.cached_property
+    def defines(self) -> dict[str, str]:
+        given = self._given[2] or {}
+        return {identifier("a define", name): _macro(value) for name, value in given.items()}
+
+    @functools.cached_property
+    def flags(self) -> list[str]:
+        source, _, _, given = self._given
+        flags = shlex.split(given) if isinstance(given, str) else [str(flag) for flag in given]
+        is_file = isinstance(source, os.PathLike)
+        return flags + self._searching(Path(source).absolute().parent) if is_file else flags
 
     def recipe(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
         return (self.source, self.entry), {"defines": self.defines, "flags": self.flags}

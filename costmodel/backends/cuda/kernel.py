@@ -45,7 +45,7 @@ class CudaKernel(SourceKernel):
     ) -> None:
         if not isinstance(entry, str) or not _ENTRY.fullmatch(entry):
             raise ValueError(f"entry must be a C++ name, such as 'scale<float>', not {entry!r}")
-        super().__init__(source, entry, defines, flags, **args_and_roles)
+        super().__init__(source, entry, defines=defines, flags=flags, **args_and_roles)
         self.grid, self.block = (
             cubin.as_extents("grid", grid, 0),
             cubin.as_extents("block", block, 1),
@@ -92,6 +92,9 @@ class CudaKernel(SourceKernel):
     def bind(self, binary: bytes) -> Launch:
         kernel = binaries.code(binary), binaries.about(binary)["symbol"]
         return cubin.bind(*kernel, self.grid, self.block, self.shared_bytes, self._values(binary))
+
+    def run(self, memo: dict[Any, Any]) -> None:
+        self.bind(self._built(memo, repr(self._given)))()
 
     def recipe(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
         positional, keywords = super().recipe()

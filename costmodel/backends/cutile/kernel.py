@@ -83,6 +83,16 @@ class CuTileKernel(Kernel):
     def bind(self, binary: bytes) -> Launch:
         return self.backend.bind(binary, self.grid, self.kernel, self.args, self.options)
 
+    def run(self, memo: dict[Any, Any]) -> None:
+        # Builds are kept by kernel object, and a factory may make a new one for every call.
+        last = memo.get(CuTileKernel)
+        if not last or last[0] is not self.kernel:
+            code = adapter.function_of(self.kernel), adapter.hints_of(self.kernel)
+            described = describe([*code, code[0].__annotations__])
+            if not last or last[1] != described:
+                last = memo[CuTileKernel] = self.kernel, described
+        self.backend.launch(self.grid, last[0], self.args, self.options)
+
     def recipe(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
         names = {id(backend): name for name, backend in dispatch.BUILT_IN.items()}
         backend = names.get(id(self.backend), self.backend)

@@ -1,6 +1,5 @@
 """A launch's arguments as the words that compiled code reads. `scan` runs on every launch."""
 
-import ctypes
 import dataclasses
 import struct
 import sys
@@ -9,11 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ...arrays import Layout, is_array, layout_of
-
-# An ndarray's address is its first field. Reading it there is five times faster than asking.
-_DATA_OFFSET = object.__basicsize__
-_word_at = ctypes.c_int64.from_address
+from ...arrays import DATA_OFFSET, Layout, is_array, layout_of, word_at
 
 
 def scan(values: Sequence[Any], notes: Sequence[Any], layout: list[Any], words: list[Any]) -> None:
@@ -22,7 +17,7 @@ def scan(values: Sequence[Any], notes: Sequence[Any], layout: list[Any], words: 
         kind = type(value)
         if kind is np.ndarray:
             layout += value.dtype, value.shape, value.strides, value.flags.num
-            words.append(_word_at(id(value) + _DATA_OFFSET).value)
+            words.append(word_at(id(value) + DATA_OFFSET).value)
         elif isinstance(value, int | float) and not getattr(note, "constant", False):
             layout.append(kind)
             words.append(value)

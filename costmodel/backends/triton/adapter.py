@@ -114,6 +114,22 @@ def compile_kernel(
     return binary.pack(summary, compiled.asm["cubin"])
 
 
+def specialisation(kernel: Any, arguments: Mapping[str, Any]) -> list[Any]:
+    """At least all that Triton tells arguments apart by."""
+
+    def kind_of(value: Any) -> Any:
+        if isinstance(value, tuple):
+            return tuple(map(kind_of, value))
+        if isinstance(value, Layout):
+            return value.dtype.name, value.address % 16 == 0
+        if type(value) is int:
+            return value == 1, value % 16 == 0, value.bit_length() // 32
+        return float if isinstance(value, float) else value
+
+    pairs = zip(kernel.params, arguments.values(), strict=True)
+    return [value if p.is_constexpr else kind_of(without_data(value)) for p, value in pairs]
+
+
 def values_of(types: Sequence[Any], arguments: Sequence[Any]) -> Iterator[Any]:
     """The launch's parameters. Two more follow them: scratch memory for kernel and profiler."""
     for kind, value in zip(types, arguments, strict=True):

@@ -95,6 +95,9 @@ class TritonKernel(Kernel):
     def recipe(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
         return (self.kernel,), {"grid": self.grid, "meta": self.meta}
 
+    def _specialisation(self) -> Any:
+        return adapter.specialisation(self.kernel, self._arguments())
+
     def _arguments(self) -> dict[str, Any]:
         return adapter.named(self.kernel, self.args, self.meta)
 

@@ -1,0 +1,49 @@
+"""`costmodel deploy`."""
+
+import dataclasses
+import json
+import re
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from .common import KernelOption, StoreOption, open_store
+
+_FLAT = re.compile(r"[\[{][^\[\]{}]*[\]}]")
+
+
+def deploy(
+    out: Annotated[Path, typer.Option(help="The file to write.")] = Path("winners.json"),
+    store: StoreOption = None,
+    kernel: KernelOption = None,
+) -> None:
+    """Write the winners of @autotune, and a selector for other shapes, for `winners=`."""
+    from ..decorator import deployed
+    from ..model.selector import distil
+    from ..model.stored import stored_prior
+
+    if out.exists() and out.stat().st_size:
+        deployed.load(out)  # so that no other file, and no newer one, is overwritten
+    selectors = []
+    with open_store(store) as opened:
+        choices = sorted(
+            opened.choices(kernel=kernel), key=lambda c: (c.kernel, c.call, -c.created)
+        )
+        for name in (name for name in opened.kernels() if kernel in (None, name)):
+            prior = stored_prior(opened, name, {}, ())
+            for target in sorted({p.target.model for p in prior.history.problems}) if prior else ():
+                assert prior
+                selectors.append({"kernel": name, "target": target, **distil(prior, target)})
+    if not choices and not selectors:
+        raise ValueError(
+            f"the store {opened.path} has nothing to deploy for {kernel or 'any kernel'}"
+        )
+    data = {"format": deployed.FORMAT, "version": deployed.VERSION}
+    data |= {"winners": [dataclasses.asdict(choice) for choice in choices], "selectors": selectors}
+    # The innermost lists and objects go on one line. JSON has no raw newline inside a string.
+    text = _FLAT.sub(lambda found: re.sub(r"\n *", " ", found[0]), json.dumps(data, indent=1))
+    partial = out.with_name(f".{out.name}.part")
+    partial.write_text(text + "\n")
+    partial.replace(out)
+    print(f"wrote {out}: {len(choices):,} winners and {len(selectors):,} selectors")

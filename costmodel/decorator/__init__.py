@@ -1,0 +1,5 @@
+"""`@autotune`: tuning that lives inside an application."""
+
+from .wrapper import autotune
+
+__all__ = ["autotune"]

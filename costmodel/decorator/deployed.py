@@ -1,0 +1,71 @@
+"""Reading the file that `costmodel deploy` writes. It needs no store and no XGBoost."""
+
+import functools
+import json
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ..paths import StrPath
+from ..store import Choice
+from ..values import is_number
+
+FORMAT, VERSION = "costmodel winners", 1
+_LARGEST_BYTES = 64 << 20
+
+
+@dataclass(frozen=True)
+class Deployed:
+    choices: list[Choice] = field(default_factory=list)
+    selectors: list[dict[str, Any]] = field(default_factory=list)
+
+    def ranking(self, kernel: str, target: str, shape: Mapping[str, Any]) -> list[dict[str, Any]]:
+        """Configs, best first. A device with no selector of its own gets none."""
+        for selector in self.selectors:
+            if (selector["kernel"], selector["target"]) == (kernel, target):
+                node = selector["tree"]
+                while isinstance(node, dict):
+                    node = node["then" if holds(node["if"], shape) else "else"]
+                return [selector["configs"][name] for name in node.split()]
+        return []
+
+
+def holds(test: list[Any], shape: Mapping[str, Any]) -> bool:
+    """A test is `[names, relation, value]`, and is about the product of the named entries."""
+    names, relation, value = test
+    entries = [shape.get(name) for name in names]
+    if relation == "is":
+        return bool(entries[0] == value)
+    if not all(map(is_number, entries)):
+        return False
+    size = math.prod(entries)  # type: ignore[arg-type]
+    return bool(size <= value if relation == "at most" else size % value == 0)
+
+
+def load(path: StrPath | None) -> Deployed:
+    if path is None:
+        return Deployed()
+    file = Path(path).expanduser()
+    if not file.is_file():
+        raise ValueError(f"there is no file of winners at {file}")
+    if file.stat().st_size > _LARGEST_BYTES:
+        raise ValueError(f"{file} is larger than the limit of {_LARGEST_BYTES >> 20} MiB")
+    return _parsed(file.absolute(), file.stat().st_mtime_ns)
+
+
+@functools.lru_cache(maxsize=8)
+def _parsed(file: Path, _modified: int) -> Deployed:
+    try:
+        data = json.loads(file.read_bytes())
+        if data["format"] != FORMAT:
+            raise ValueError(f"its format is {data['format']!r:.40}")
+        if data["version"] <= VERSION:
+            return Deployed([Choice(**one) for one in data["winners"]], list(data["selectors"]))
+    except (ValueError, LookupError, TypeError, RecursionError) as error:
+        raise ValueError(f"{file} is damaged, or is not a file of winners ({error})") from error
+    raise ValueError(
+        f"{file} has format version {data['version']}, which is newer than this release's "
+        f"{VERSION}; upgrade costmodel"
+    )

@@ -1,0 +1,151 @@
+"""One call that has not been seen before, as a tuning problem. Nothing is copied or compiled."""
+
+import functools
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from .. import cuda
+from ..arrays import arrays_in, device_index, layout_of
+from ..backends import Kernel, as_kernels
+from ..errors import SetupError, TuningError, explain
+from ..search import Search, check_shape
+from ..space import Candidates, Space, as_list, first_guesses
+from ..store import Choice, Journal
+from ..targets import Target, properties_of
+from ..tuning.problem import as_config, name_of, problem_arrays, shape_of, toolchain_of
+from ..values import digest, normalise, normalise_fields
+from .keys import describe_call
+from .settings import Settings
+
+
+class Situation:
+    def __init__(self, settings: Settings, args: Any, kwargs: Mapping[str, Any]) -> None:
+        bound = settings.signature.bind(*args, **kwargs)
+        bound.apply_defaults()
+        self._settings, self._args, self._kwargs = settings, args, kwargs
+        options, space = settings.options, self._resolved(settings.space)
+        self.space = space if isinstance(space, Space) else as_list(space)
+        self.journal = Journal(options.get("store"))
+        given = self._resolved(options.get("shape"))
+
+        kernels = self._first_kernels(given)
+        layouts = [layout_of(array) for k in kernels for array in arrays_in(k.args)]
+        layouts += [layout_of(array) for array in arrays_in([args, kwargs])]
+        self.device = max((layout.device for layout in layouts), default="cpu")
+        self.uses_torch = any(layout.is_torch for layout in layouts)
+        self.target = _target_of(self.device)
+        self.name: str = options.get("name") or name_of(kernels)
+        extra = settings.extra_key and normalise(settings.extra_key(args, kwargs))
+        named = extra if isinstance(extra, dict) else {} if extra is None else {"key": extra}
+        self.shape = (
+            check_shape(given)
+            if given is not None
+            else shape_of(problem_arrays(kernels), {}) | named
+        )
+
+        # From the loosest likeness to the strictest: another shape, another release, the very same.
+        arguments = {name: value for name, value in bound.arguments.items() if name != "stream"}
+        dtypes = [(layout.dtype.name, len(layout.shape)) for layout in layouts]
+        self.family = digest([self.name, self.target.model, dtypes, extra])
+        self.call = digest([self.name, describe_call(arguments), extra, self.shape])
+        self.space_digest = _digest_of(self.space)
+        sources = [kernel.identity()["source"] for kernel in kernels]
+        self._toolchain = toolchain_of(kernels)
+        build: list[Any] = [sources, self._toolchain, properties_of(self.target), self.target.model]
+        build.append(None if self.device == "cpu" else cuda.driver_version())
+        self.key = digest([self.call, self.space_digest, build, settings.contract.as_data()])
+
+    def factory(self, config: Any) -> Any:
+        return self._settings.factory(config, *self._args, **self._kwargs)
+
+    @functools.cached_property
+    def options(self) -> dict[str, Any]:
+        """For `rank_then_measure`."""
+        reference = self._resolved(self._settings.options.get("reference"))
+        return {
+            **self._settings.options,
+            "name": self.name,
+            "shape": self.shape,
+            "reference": reference,
+        }
+
+    @functools.cached_property
+    def candidates(self) -> Candidates:
+        return Candidates(self.space, self.shape, self.target)
+
+    @functools.cached_property
+    def baseline(self) -> Any:
+        given = self._resolved(self._settings.options.get("baseline"))
+        return None if given is None else as_config(given, self.candidates, self.space)
+
+    def search(self) -> Search:
+        options = self._settings.options
+        same = {
+            n: options[n] for n in ("store", "model", "seed", "tiles", "extractors") if n in options
+        }
+        return Search(self.space, name=self.name, shape=self.shape, target=self.target, **same)
+
+    def legal(self, configs: Iterable[Mapping[str, Any]]) -> list[Any]:
+        """The caller's own objects for those of these stored configs that may run here."""
+        found = {}
+        for fields in configs:
+            own = self.candidates.own(fields)
+            if (
+                own is None
+                and self.baseline is not None
+                and normalise_fields(self.baseline) == fields
+            ):
+                own = self.baseline
+            if own is not None:
+                found[digest(fields)] = own
+        return list(found.values())
+
+    def code_of(self, config: Any) -> str | None:
+        try:
+            return digest([kernel.identity() for kernel in as_kernels(self.factory(config))])
+        except Exception:  # then it is no winner here
+            return None
+
+    def as_choice(self, config: Any, seconds: float | None, **details: Any) -> Choice:
+        details |= {
+            "code": self.code_of(config),
+            "space": self.space_digest,
+            "toolchain": self._toolchain,
+        }
+        about = self.name, self.target.model, self.shape, normalise_fields(config)
+        return Choice(self.key, self.call, self.family, *about, seconds, details)
+
+    def is_capturing(self, stream: Any) -> bool:
+        if self.device == "cpu":
+            return False
+        with cuda.on_stream(stream, device_index(self.device), uses_torch=self.uses_torch):
+            return bool(cuda.cupy().cuda.get_current_stream().is_capturing())
+
+    def _resolved(self, given: Any) -> Any:
+        return given(*self._args, **self._kwargs) if callable(given) else given
+
+    def _first_kernels(self, shape: Mapping[str, Any] | None) -> tuple[Kernel, ...]:
+        errors = []
+        for config in first_guesses(self.space, shape):
+            try:
+                made = self.factory(config)
+            except SetupError:
+                raise
+            except Exception as error:
+                errors.append(error)
+            else:
+                return as_kernels(made)
+        raise TuningError(f"the factory refused every config: {explain(errors[0])}") from errors[0]
+
+
+@functools.cache
+def _target_of(device: str) -> Target:
+    return Target.detect(device)
+
+
+def _digest_of(space: Space | list[Any]) -> str:
+    return (
+        space._digest()
+        if isinstance(space, Space)
+        else digest(normalise([normalise_fields(c) for c in space]))
+    )

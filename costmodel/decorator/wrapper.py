@@ -1,0 +1,122 @@
+"""The decorator, and the path that every call takes."""
+
+import functools
+import os
+import threading
+import time
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from .. import cuda
+from ..arrays import DATA_OFFSET, device_index, fill_with_zeros, word_at
+from ..backends import Kernel, as_kernels
+from ..paths import StrPath
+from .chooser import Chooser, Pick
+from .keys import Key, describe_into
+from .settings import Settings
+
+_MOST_KEPT = 1024
+_WATCH_EVERY = 16  # calls
+_SLOW_IN_A_ROW = 8
+# One search at a time, or they would disturb each other. A reference may call a tuned function.
+_locks = [threading.RLock()]
+os.register_at_fork(after_in_child=lambda: _locks.insert(0, threading.RLock()))
+
+
+def autotune(
+    space: Any,
+    *,
+    key: Key = (),
+    mode: str | None = None,
+    winners: StrPath | None = None,
+    **options: Any,
+) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Turn `factory(config, *args)` into a function of `args` that launches the best config.
+
+    `space`, `shape` and `reference` may be functions of the call's arguments. Each dtype, shape and
+    layout is tuned once; `key` names the numbers among the arguments that matter too, or is a
+    function of the arguments. `mode` is "tune", "predict" or "frozen", and by default
+    `COSTMODEL_MODE`. `winners` is a file from `costmodel deploy`. The other keywords are those of
+    `rank_then_measure`. docs/autotune.md has the details.
+    """
+
+    def decorate(factory: Callable[..., Any]) -> Callable[..., Any]:
+        settings = Settings.of(factory, space, key, mode, winners, options)
+        chooser, extra_key = Chooser(settings), settings.extra_key
+        takes_stream = "stream" in settings.signature.parameters
+        tuned: dict[Hashable, _Tuned] = {}
+
+        @functools.wraps(factory)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            parts: list[Any] = []
+            places, stream = set(), None
+            for value in args:
+                if type(value) is np.ndarray:
+                    address = word_at(id(value) + DATA_OFFSET).value
+                    parts += value.dtype, value.shape, value.strides, address & 15
+                    places.add(address)
+                else:
+                    describe_into(value, parts, places)
+            if kwargs:
+                stream = kwargs.get("stream") if takes_stream else kwargs.pop("stream", None)
+                describe_into({n: v for n, v in kwargs.items() if n != "stream"}, parts, places)
+            found = (*parts, len(places), extra_key and extra_key(args, kwargs))
+            entry = tuned.get(found)
+            if entry is None or entry.is_stale:
+                entry = choose(found, args, kwargs, stream)
+            made = factory(entry.config, *args, **kwargs)
+            entry.calls += 1
+            if entry.is_plain and entry.calls % _WATCH_EVERY and isinstance(made, Kernel):
+                made.run(entry.memo)
+                return made.returns
+            return entry.run(as_kernels(made), stream)
+
+        def choose(found: Hashable, args: Any, kwargs: Any, stream: Any) -> _Tuned:
+            with _locks[0]:
+                entry = tuned.get(found)
+                if entry is None or entry.is_stale:
+                    pick = chooser.choose(args, kwargs, stream, is_stale=entry is not None)
+                    entry = _Tuned(pick, is_watched=entry is None)
+                    if pick.is_final:
+                        if len(tuned) >= _MOST_KEPT:
+                            del tuned[next(iter(tuned))]
+                        tuned[found] = entry
+                return entry
+
+        call.__signature__ = settings.signature  # type: ignore[attr-defined]
+        return call
+
+    return decorate
+
+
+class _Tuned:
+    """A chosen config. On a CPU, it notices when the time that it won with no longer holds."""
+
+    def __init__(self, pick: Pick, is_watched: bool) -> None:
+        self.config, self._pick = pick.config, pick
+        self.calls, self._slow, self.is_stale, self.is_plain = 0, 0, False, False
+        self.memo: dict[Any, Any] = {}
+        # Far beyond it, since an application's caches are colder than a benchmark's.
+        self._limit_s = 3 * pick.seconds + 2e-4 if is_watched and pick.seconds else float("inf")
+
+    def run(self, kernels: Sequence[Kernel], stream: Any) -> Any:
+        device, started = self._pick.device, time.perf_counter()
+        if device == "cpu":
+            self._launch(kernels)
+            self.is_plain = len(kernels) == 1 and not kernels[0].zeroed
+            self._slow = self._slow + 1 if time.perf_counter() - started > self._limit_s else 0
+            self.is_stale = self._slow >= _SLOW_IN_A_ROW
+        else:
+            with cuda.on_stream(stream, device_index(device), uses_torch=self._pick.uses_torch):
+                self._launch(kernels)
+        return next((k.returns for k in reversed(kernels) if k.returns is not None), None)
+
+    def _launch(self, kernels: Sequence[Kernel]) -> None:
+        for position, kernel in enumerate(kernels):
+            for array in kernel.zeroed:
+                fill_with_zeros(array)
+            kernel.run(
+                self.memo.setdefault((position, type(kernel)), {}) if position else self.memo
+            )

@@ -1,0 +1,135 @@
+"""A small decision tree from shape to config, distilled from a prior."""
+
+import dataclasses
+import heapq
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..columns import ABSENT, Table
+from ..features.shapes import is_layout
+from ..store import Problem
+from ..values import is_number
+from .prior import Prior
+
+_SHAPES = 2000
+_MOST_CONFIGS = 400
+_MOST_LEAVES, _LEAST_GAIN = 150, 2e-5  # of the mean score
+_RANKED = 6  # configs in a leaf, in case the first are illegal for a shape
+_THRESHOLDS = 24
+_SMALL_SPACE = 64
+Test = list[Any]  # as `decorator.deployed.holds` reads it
+
+
+def distil(prior: Prior, target: str) -> dict[str, Any]:
+    """For the device of this model name."""
+    history = prior.history
+    own = [index for index, p in enumerate(history.problems) if p.target.model == target]
+    # Only configs that have passed somewhere, and of many, those that came closest to winning.
+    passed = np.flatnonzero((history.scores > 0) & np.isin(history.problem, own))
+    passed = passed[np.argsort(-history.scores[passed], kind="stable")]
+    firsts = np.sort(np.unique(history.configs.row_ids()[passed], return_index=True)[1])
+    configs = history.configs.take(passed[firsts[:_MOST_CONFIGS]])
+
+    shapes, scores = [], []
+    sweeps = _is_swept(prior, own)
+    for index, problem in _problems_near(history.problems, own, jitter=not sweeps):
+        mean = prior.belief(configs, problem).mean
+        if sweeps:
+            mean *= history.configs.take(history.rows_of(index)).find(configs) != ABSENT
+        shapes.append(problem.shape)
+        scores.append(mean / max(mean.max(), 1e-9))
+    names: dict[int, str] = {}
+    tree = _grown(np.array(scores), list(_tests(shapes)), names)
+    return {"configs": {name: configs.record(row) for row, name in names.items()}, "tree": tree}
+
+
+def _is_swept(prior: Prior, own: list[int]) -> bool:
+    """Whether many shapes each have all of a small space, so that a gap means illegal."""
+    counts = np.diff(prior.history.starts)[own]
+    return len(own) > _SHAPES // 4 and 12 < np.median(counts) <= _SMALL_SPACE
+
+
+def _problems_near(
+    problems: Sequence[Problem], own: list[int], jitter: bool
+) -> Iterator[tuple[int, Problem]]:
+    """The known problems, and then made-up ones round them, for the prior to label."""
+    rng = np.random.default_rng(0)
+    known = rng.permutation(own)[: 2 * _SHAPES].tolist()
+    yield from ((index, problems[index]) for index in known)
+    first = problems[own[0]].shape
+    varied = {name for i in own for name, v in problems[i].shape.items() if v != first.get(name)}
+    for index in rng.choice(
+        own, max(0, min(_SHAPES, 20 * len(own)) - len(known)) * jitter
+    ).tolist():
+        shape = dict(problems[index].shape)
+        for name in sorted(varied):
+            if type(size := shape.get(name)) is int and size > 1:
+                step = math.gcd(size, 16)
+                shape[name] = step * max(1, round(size / step * 2 ** rng.normal(0, 0.5)))
+        yield index, dataclasses.replace(problems[index], shape=shape)
+
+
+def _tests(shapes: list[dict[str, Any]]) -> Iterator[tuple[Test, np.ndarray]]:
+    numbers = {}
+    for name, column in Table.of(shapes).columns.items():
+        if all(map(is_number, column.levels)) and column.varies:
+            numbers[name] = np.array([*column.levels, np.nan], float)[column.codes]
+            for divisor in (2, 8, 16, 64):
+                yield [[name], "divisible by", divisor], numbers[name] % divisor == 0
+        elif column.varies:
+            yield from (
+                ([[name], "is", v], column.codes == c) for c, v in enumerate(column.levels[:32])
+            )
+    sizes = [name for name in numbers if not is_layout(name)][:6]
+    for names in [*([name] for name in numbers), *map(list, itertools.combinations(sizes, 2))]:
+        product = np.prod([numbers[name] for name in names], axis=0)
+        cuts = np.nanquantile(product, np.linspace(0, 1, _THRESHOLDS + 1)[:-1], method="lower")
+        for cut in np.unique(cuts[~np.isnan(cuts)]).tolist():
+            yield [names, "at most", int(cut) if cut % 1 == 0 else cut], product <= cut
+
+
+def _grown(scores: np.ndarray, tests: list[tuple[Test, np.ndarray]], names: dict[int, str]) -> Any:
+    """Always the split that raises the score most. `names` gets the configs that are used."""
+    answers = np.array([answer for _, answer in tests], np.float32).reshape(len(tests), len(scores))
+    root: dict[str, Any] = {}
+    pending: list[tuple[float, int, int, np.ndarray, dict[str, Any], str]] = []
+    order = itertools.count()
+
+    def add_leaf(rows: np.ndarray, parent: dict[str, Any], side: str) -> None:
+        totals, yes = scores[rows].sum(0), answers[:, rows] @ scores[rows]
+        parent[side] = _ranking(scores[rows])
+        if len(tests):
+            gains = yes.max(1) + (totals - yes).max(1) - totals.max()
+            heapq.heappush(
+                pending, (-gains.max(), next(order), int(gains.argmax()), rows, parent, side)
+            )
+
+    add_leaf(np.arange(len(scores)), root, "then")
+    for _ in range(_MOST_LEAVES - 1):
+        if not pending or -pending[0][0] < _LEAST_GAIN * len(scores) + 1e-3:
+            break
+        _, _, test, rows, parent, side = heapq.heappop(pending)
+        node = parent[side] = {"if": tests[test][0]}
+        add_leaf(rows[tests[test][1][rows]], node, "then")
+        add_leaf(rows[~tests[test][1][rows]], node, "else")
+
+    def labelled(node: Any) -> Any:
+        if isinstance(node, list):
+            return " ".join(names.setdefault(row, f"c{len(names) + 1}") for row in node)
+        return node | {side: labelled(node[side]) for side in ("then", "else")}
+
+    return labelled(root["then"])
+
+
+def _ranking(scores: np.ndarray) -> list[int]:
+    """Each next config is the best for the shapes that none before it can run on."""
+    chosen: list[int] = []
+    for _ in range(min(_RANKED, scores.shape[1])):
+        appeal = scores[~scores[:, chosen].any(1)].sum(0) + 1e-3 * scores.sum(0)
+        appeal[chosen] = -1
+        chosen.append(int(appeal.argmax()))
+    return chosen
