@@ -20,7 +20,9 @@ if TYPE_CHECKING:
     from .errors import CostmodelWarning, SetupError, TuningError
     from .exhaustive import exhaustive_search
     from .search import Search
-    from .space import Space
+    from .space import Space, config_id
+    from .space.module import Module
+    from .space.template import Template
     from .targets import Target
     from .tune import rank_then_measure
     from .tuning.result import Result, Trial
@@ -33,17 +35,20 @@ __all__ = [
     "CostmodelWarning",
     "CuTileKernel",
     "CudaKernel",
+    "Module",
     "Result",
     "Search",
     "SetupError",
     "Space",
     "Target",
+    "Template",
     "TileBackend",
     "Trial",
     "TritonKernel",
     "TuningError",
     "autotune",
     "backend_options",
+    "config_id",
     "exhaustive_search",
     "launch",
     "rank_then_measure",
@@ -61,6 +66,9 @@ _HOMES = {
     "TritonKernel": "backends.triton",
     "exhaustive_search": "exhaustive",
     "autotune": "decorator",
+    "Module": "space.module",
+    "Template": "space.template",
+    "config_id": "space",
     "Result": "tuning.result",
     "Search": "search",
     "SetupError": "errors",

@@ -16,6 +16,7 @@ _MISSING = object()
 class Column:
     levels: list[Any]  # distinct normalised values
     codes: np.ndarray  # for each row an index into `levels`, or ABSENT
+    kind: str | None = None  # "ordered" or "categorical", if a space says so
 
     @classmethod
     def of(cls, values: Sequence[Any]) -> "Column":

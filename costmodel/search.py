@@ -9,9 +9,11 @@ import numpy as np
 from .errors import STATUSES, warn
 from .features import Extractor
 from .model.ranker import Ranker
+from .model.roaming import RoamingRanker
 from .model.shortlist import reranked
-from .model.sources import ModelChoice, first_belief
-from .space import Candidates, Space
+from .model.sources import ModelChoice, believer
+from .space import Space, candidates_of
+from .space.pool import Pool
 from .store import Journal, Problem, Run, StoreChoice
 from .targets import Target, as_target
 from .values import normalise_fields, positive_number, whole_number
@@ -43,35 +45,42 @@ class Search:
     ) -> None:
         seed = whole_number("seed", seed, least=0)
         device = as_target("unknown" if target is None else target)
-        self._candidates = Candidates(space, shape or {}, device)
+        self._candidates = candidates_of(space, shape or {}, device, seed)
         table = self._candidates.table
         name = check_name(name) or f"kernel({', '.join(table.columns)})"
         self._problem = Problem(name, device, check_shape(shape), normalise_fields(context or {}))
         self._journal = Journal(store)
         tiles = check_tiles(tiles, table.columns, self._problem.shape)
-        belief = first_belief(model, self._journal, table, self._problem, tiles, extractors)
-        self._belief, self._seed = belief, seed
-        self._ranker = Ranker(table, belief, seed)
+        believe = believer(model, self._journal, table, self._problem, tiles, extractors)
+        belief = self._belief = believe(table)
+        self._seed = seed
+        self._ranker: Ranker | RoamingRanker = Ranker(table, belief, seed)
+        if isinstance(self._candidates, Pool):
+            self._ranker = RoamingRanker(self._candidates, believe, seed)
         self._has_own_history = bool(belief and belief.is_own)
         self.notes: list[str] = []
 
     @property
     def size(self) -> int:
-        """The number of legal configs."""
-        return len(self._candidates)
+        """The number of legal configs; for a huge space it may be an estimate."""
+        return self._candidates.counts.legal
 
     def __contains__(self, config: Any) -> bool:
         return self._candidates.index(config) is not None
 
     def _favourites(self, count: int, *, or_any: bool) -> list[Any]:
         """In the order of the first belief, with no regard for what would be learned."""
-        if not self._belief:
-            return self.ask(count) if or_any else []
+        if not self._belief or isinstance(self._candidates, Pool):
+            return self.ask(count) if self._belief or or_any else []
         return [self._candidates.config(i) for i in np.argsort(-self._belief.mean)[:count].tolist()]
 
     def _rerank(self, estimate: Callable[[Any], float | None]) -> None:
         """Before the first ask, take a closer look at a shortlist, unless the kernel is known."""
-        if self.size > 2 and not (self._belief and self._belief.is_of_kernel):
+        if (
+            isinstance(self._ranker, Ranker)
+            and self.size > 2
+            and not (self._belief and self._belief.is_of_kernel)
+        ):
             belief = reranked(
                 self._belief,
                 self.size,
@@ -79,6 +88,10 @@ class Search:
                 self._seed,
             )
             self._ranker = Ranker(self._candidates.table, belief, self._seed)
+
+    def _plan(self, tries: int) -> None:
+        if isinstance(self._ranker, RoamingRanker):
+            self._ranker.plan(tries)
 
     def ask(self, count: int = 1) -> list[Any]:
         """The best untried configs, best first; fewer than `count` when the space runs out."""
@@ -115,7 +128,7 @@ class Search:
             raise ValueError(f"{config!r} is not a legal config of this space")
         self._ranker.observe(index, seconds or math.inf, disturbed)
         if save:
-            fields = self._candidates.table.record(index)
+            fields = normalise_fields(self._candidates.config(index))
             text = None if error is None else str(error)
             run = Run(self._problem, fields, status, seconds, text, bool(disturbed))
             self._journal.write(lambda store: store.add([run]))
@@ -129,10 +142,8 @@ class Search:
 
     def predicted_rank(self, config: Any) -> int | None:
         """Where the last `ask` expected a config to come among all; None if it had no opinion."""
-        expected, index = self._ranker.expected, self._candidates.index(config)
-        if expected is None or index is None:
-            return None
-        return 1 + int(np.count_nonzero(expected > expected[index]))
+        index = self._candidates.index(config)
+        return None if index is None else self._ranker.rank_of(index)
 
 
 def check_name(name: str | None) -> str | None:

@@ -9,6 +9,7 @@ from .features import Extractor
 from .measure.builder import parallel_builds
 from .measure.contract import Contract
 from .paths import StrPath
+from .report.space import report_on
 from .space import Space
 from .store import StoreChoice
 from .tuning.conclusion import conclude
@@ -49,6 +50,7 @@ def rank_then_measure(
     flush_l2: bool = True,
     tiles: Mapping[str, str] | None = None,
     extractors: Sequence[Extractor] = (),
+    report_to: StrPath | None = None,
     on_trial: Callable[[Trial], object] | None = None,
 ) -> Result:
     """Rank the configs in `space`, measure the best `k`, and return the fastest that is right.
@@ -96,6 +98,7 @@ def rank_then_measure(
         try:
             if not fresh:
                 resume(bench, ledger, search, k)
+            search._plan(wanted - len(ledger.entries))
             while left := wanted - len(ledger.entries):
                 with session.stopwatch("rank"):
                     configs = search.ask(min(left, _round_size(k, k - left)))
@@ -107,7 +110,13 @@ def rank_then_measure(
 
         final = Final(bench, ledger, vetting, started + budget_s)
         verdict = final.decide()
-        return conclude(bench, ledger, verdict, search.size, search.notes + notes + final.notes)
+        known = search._belief.tried if search._belief else {}
+        report = report_on(
+            ledger.problem.kernel, session.space, search._candidates, ledger.trials(), known
+        )
+        if report_to is not None:
+            report.save(report_to)
+        return conclude(bench, ledger, verdict, report, search.notes + notes + final.notes)
 
 
 def _round_size(k: int, done: int) -> int:

@@ -202,6 +202,7 @@ def test_predict_and_frozen_time_nothing(searches, monkeypatch):
         applied(scaler())
 
 
+@pytest.mark.filterwarnings("ignore:the baseline failed")
 def test_when_tuning_fails_the_baseline_runs_with_one_warning():
     scale = scaler(baseline=SPACE[1], reference=lambda x: 1 / 0)
     with pytest.warns(cm.CostmodelWarning, match="baseline runs.*ZeroDivisionError") as caught:

@@ -56,7 +56,7 @@ def test_constraints_receive_shape_and_target():
         (lambda: cm.Space(order="mnk"), TypeError, "list of values"),
         (lambda: cm.Space(t=[1]).require(lambda c: 1, kind="x"), ValueError, "kind must be"),
         (lambda: cm.Space(t=[1]).require(lambda c: c.u, "why").size, ValueError, "'why' failed"),
-        (lambda: cm.Space({f"p{i}": range(10) for i in range(12)}).size, ValueError, "limit"),
+        (lambda: cm.Space(t=range(10**12)), ValueError, "limit"),
         (lambda: cm.Search({"t": [1]}), TypeError, "wrap it"),
         (
             lambda: cm.Search(cm.Space(t=[1, 2]).require(lambda c: c.t > 2, "big")),

@@ -89,7 +89,7 @@ class _Pickler(cloudpickle.Pickler):
         return self._array_id(self._position, value) if self._array_id and is_array(value) else None
 
     def reducer_override(self, value: Any) -> Any:
-        if "cuda.tile" in sys.modules and isinstance(value, sys.modules["cuda.tile"].kernel):
+        if isinstance(value, getattr(sys.modules.get("cuda.tile"), "kernel", ())):
             from .cutile.adapter import reduce_kernel
 
             return reduce_kernel(value)

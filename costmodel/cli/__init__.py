@@ -14,6 +14,7 @@ from .demo import demo
 from .deploy import deploy
 from .doctor import doctor
 from .evaluate import evaluate
+from .report import report
 from .reproduce import reproduce
 from .train import train
 from .transfer import export, import_files
@@ -24,7 +25,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (demo, doctor, collect, train, evaluate, deploy, export, reproduce):
+for command in (demo, doctor, collect, train, evaluate, deploy, report, export, reproduce):
     app.command()(command)
 app.command("import")(import_files)
 app.add_typer(cache, name="cache")

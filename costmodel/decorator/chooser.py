@@ -60,6 +60,8 @@ class Chooser:
                 # Another process may have tuned it while this one waited.
                 config, seconds = (None if is_stale else self._stored(now)) or self._tuned(now)
             return Pick(config, *where, seconds)
+        except Warning:  # the caller has made warnings errors
+            raise
         except Exception as error:
             return Pick(self._fallback(now, error), *where)
 

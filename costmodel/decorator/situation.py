@@ -9,7 +9,7 @@ from ..arrays import arrays_in, device_index, layout_of
 from ..backends import Kernel, as_kernels
 from ..errors import SetupError, TuningError, explain
 from ..search import Search, check_shape
-from ..space import Candidates, Space, as_list, first_guesses
+from ..space import Candidates, Space, as_list, candidates_of, first_guesses
 from ..store import Choice, Journal
 from ..targets import Target, properties_of
 from ..tuning.problem import as_config, name_of, problem_arrays, shape_of, toolchain_of
@@ -71,7 +71,7 @@ class Situation:
 
     @functools.cached_property
     def candidates(self) -> Candidates:
-        return Candidates(self.space, self.shape, self.target)
+        return candidates_of(self.space, self.shape, self.target)
 
     @functools.cached_property
     def baseline(self) -> Any:

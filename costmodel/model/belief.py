@@ -1,8 +1,8 @@
 """What is expected of each candidate before any is measured."""
 
 import dataclasses
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -19,6 +19,7 @@ class Belief:
     weights: np.ndarray  # of the scenarios; what they leave of 1 is the weight of the mean itself
     is_own: bool = True  # whether it rests on the user's runs of this very kernel
     is_of_kernel: bool = True  # or on anyone's
+    tried: Mapping[str, set[str]] = field(default_factory=dict)  # each parameter's values, as JSON
 
     @classmethod
     def guessed(cls, mean: np.ndarray) -> "Belief":
@@ -38,4 +39,9 @@ class Belief:
             np.concatenate([part.weights * (share / total) for part, share in parts]),
             any(part.is_own for part, _ in parts),
             any(part.is_of_kernel for part, _ in parts),
+            {
+                n: set().union(*(p.tried.get(n, ()) for p, _ in parts))
+                for part, _ in parts
+                for n in part.tried
+            },
         )

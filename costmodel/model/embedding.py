@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..columns import Table
+from ..columns import Column, Table
 from ..features import Features, plain, related_pairs
 
 _MOST_LEVELS = 32
@@ -26,6 +26,9 @@ class Embedding:
 
     @classmethod
     def of(cls, configs: Table) -> "Embedding":
+        configs = Table(
+            {name: _as_declared(c) for name, c in configs.columns.items()}, configs.rows
+        )
         views: list[tuple[str, np.ndarray, np.ndarray]] = []
         numbers, roundness = plain.numbers(configs), np.zeros(configs.rows, np.float32)
         varied: Features = {}
@@ -61,6 +64,13 @@ class Embedding:
     def points(self, rows: np.ndarray) -> np.ndarray:
         parts = [table[codes[rows]] for table, codes in zip(self.tables, self.codes, strict=True)]
         return np.concatenate([np.empty((len(rows), 0), np.float32), *parts], axis=1)
+
+
+def _as_declared(column: Column) -> Column:
+    positions = range(len(column.levels))
+    if column.kind == "categorical":
+        return Column([f"choice {position}" for position in positions], column.codes)
+    return Column(list(positions), column.codes) if column.kind == "ordered" else column
 
 
 def _views_of_number(levels: np.ndarray) -> list[tuple[str, np.ndarray]]:

@@ -38,6 +38,12 @@ def fit_generic(histories: Iterable[History], tiles: Mapping[str, str]) -> Trees
     return Trees.fit(examples, "regression", trends=physics.TRENDS, **settings)
 
 
+def tiled(candidates: Table, problem: Problem, tiles: Mapping[str, str]) -> bool:
+    """Whether generic trees would apply, which can be told without loading XGBoost."""
+    rows = Rows(candidates, [problem.shape], [problem.target], np.zeros(1, int))
+    return bool(Recipe.infer(rows, tiles).tiles)
+
+
 def generic_belief(
     trees: Trees | None, candidates: Table, problem: Problem, tiles: Mapping[str, str]
 ) -> Belief | None:

@@ -46,8 +46,11 @@ class History:
             (seconds[lower] + seconds[upper]) / 2,
             np.where(disturbed[lower], _DISTURBED_WEIGHT, 1.0),
         )
-        # Where nothing passed, the fault lay with the set-up and not with the configs.
-        return whole.only(np.unique(whole.problem[np.isfinite(whole.seconds)]))
+        return whole.passing()
+
+    def passing(self) -> "History":
+        """Where nothing passed, the fault lay with the set-up and not with the configs."""
+        return self.only(np.unique(self.problem[np.isfinite(self.seconds)]))
 
     def __len__(self) -> int:
         return len(self.seconds)
@@ -85,6 +88,10 @@ class History:
         return speed
 
     @functools.cached_property
+    def values(self) -> dict[str, set[str]]:
+        return {name: set(map(to_json, c.levels)) for name, c in self.configs.columns.items()}
+
+    @functools.cached_property
     def dimensions(self) -> set[str]:
         return {name for problem in self.problems for name in problem.shape}
 
@@ -107,7 +114,7 @@ class History:
         return np.arange(self.starts[problem], self.starts[problem + 1])
 
     def only(self, problems: Iterable[int]) -> "History":
-        return self._take(np.flatnonzero(np.isin(self.problem, list(problems))))
+        return self.take(np.flatnonzero(np.isin(self.problem, list(problems))))
 
     def sample(self, runs: int) -> "History":
         """About this many runs: whole problems if they are small, and always their best."""
@@ -116,9 +123,9 @@ class History:
         rng, count = np.random.default_rng(0), len(self.problems)
         some = self.only(rng.permutation(count)[: max(_FEWEST_SAMPLED, count * runs // len(self))])
         is_kept = (rng.random(len(some)) < runs / len(some)) | (some.scores == 1)
-        return some._take(np.flatnonzero(is_kept))
+        return some.take(np.flatnonzero(is_kept))
 
-    def _take(self, rows: np.ndarray) -> "History":
+    def take(self, rows: np.ndarray) -> "History":
         kept, problem = np.unique(self.problem[rows], return_inverse=True)
         return History(
             [self.problems[index] for index in kept],

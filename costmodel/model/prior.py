@@ -82,7 +82,7 @@ class Prior:
         nearest = min((one.distance for one in neighbours), default=4.0)
         unknown = _ERROR_OF_NO_RUNS**2 / (1 + len(self.history) / 100)
         error = math.sqrt(_LEAST_ERROR**2 * (1 + min(nearest, 4)) + scatter + unknown)
-        return Belief(mean, error, scenarios, shares)
+        return Belief(mean, error, scenarios, shares, tried=self.history.values)
 
     def _neighbours(self, problem: Problem) -> list[Neighbour]:
         found: dict[str, Neighbour] = {}

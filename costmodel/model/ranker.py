@@ -33,20 +33,23 @@ _ONE_AT_A_TIME = threading.RLock()  # BLAS's thread count belongs to the whole p
 
 
 class Ranker:
-    def __init__(self, configs: Table, belief: Belief | None, seed: int) -> None:
+    def __init__(
+        self, configs: Table, belief: Belief | None, seed: int, before: "Ranker | None" = None
+    ) -> None:
+        """`before` ranked another pool of the same search."""
         self._configs, self._belief = configs, belief
         self._rng = np.random.default_rng(seed)
         self._seconds: dict[int, float] = {}
         self._disturbed: set[int] = set()
         self._order: dict[int, None] = {}  # all that were asked for or told
         self._taken = np.zeros(configs.rows, bool)
-        self._blind_credit = 0.0
+        self._blind_credit: float = before._blind_credit if before else 0.0
         self.expected = belief.mean if belief else None
 
     def observe(self, index: int, seconds: float, disturbed: bool) -> None:
         self._seconds[index] = seconds
         (self._disturbed.add if disturbed else self._disturbed.discard)(index)
-        self._take(index)
+        self.take(index)
 
     def choose(self, count: int, *, explore: bool = False) -> list[int]:
         count = min(count, self._configs.rows - len(self._order))
@@ -61,11 +64,17 @@ class Ranker:
                         outlooks[is_blind] = self._outlook(is_blind, count - len(chosen))
                     picks = outlooks[is_blind].pick(self._taken, count - len(chosen), explore)
                 for index in picks:
-                    self._take(index)
+                    self.take(index)
                     for outlook in outlooks.values():
                         outlook.believe(index)
                 chosen += picks
         return chosen
+
+    def rank_of(self, index: int) -> int | None:
+        """Where the last ask expected it to come; None if it had no opinion."""
+        if self.expected is None:
+            return None
+        return 1 + int(np.count_nonzero(self.expected > self.expected[index]))
 
     @property
     def agreement(self) -> float | None:
@@ -90,7 +99,7 @@ class Ranker:
         favourites = np.argsort(-self._belief.mean[seen])[:3]
         return bool(self._speeds(seen)[favourites].max() < _MISLED_SPEED)
 
-    def _take(self, index: int) -> None:
+    def take(self, index: int) -> None:
         self._taken[index] = True
         self._order[index] = None
 

@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -13,7 +13,7 @@ from ..paths import StrPath
 from ..store import Journal, Problem
 from . import files
 from .belief import Belief
-from .generic import generic_belief
+from .generic import generic_belief, tiled
 from .model import Model
 from .prior import Prior
 from .stored import stored_prior
@@ -40,34 +40,51 @@ def shipped_models() -> dict[str, Path]:
     return {path.stem: path for path in sorted(folder.glob("*.zip"))}
 
 
-def first_belief(
+def believer(
     choice: ModelChoice,
     journal: Journal,
     candidates: Table,
     problem: Problem,
     tiles: Mapping[str, str],
     extractors: Sequence[Extractor],
-) -> Belief | None:
+) -> Callable[[Table], Belief | None]:
+    """For these candidates or others like them, from the store as it is now."""
+    sources: list[tuple[Callable[[Table], Belief | None], float]] = []
+
+    def of_prior(prior: Prior) -> Callable[[Table], Belief]:
+        return lambda table: prior.belief(table, problem, extractors)
+
+    def of_generic(model: Model) -> Callable[[Table], Belief | None]:
+        return lambda table: generic_belief(model.generic, table, problem, tiles)
+
     if model := as_model(choice):
         if prior := model.prior_for(problem.kernel, candidates):
-            return prior.belief(candidates, problem, extractors)
-        belief = generic_belief(model.generic, candidates, problem, tiles)
-        if belief or isinstance(choice, Model):
-            return belief
+            return of_prior(prior)
+        if isinstance(choice, Model) or of_generic(model)(candidates):
+            return of_generic(model)
         warn(f"the model {choice} knows nothing that applies to {problem.kernel}, and is not used")
 
-    parts: list[tuple[Belief, float]] = []
-    own = journal.read(lambda store: stored_prior(store, problem.kernel, tiles, extractors))
+    own, runs = (
+        journal.read(lambda store: stored_prior(store, problem.kernel, tiles, extractors)),
+        0,
+    )
     if own and own.overlap(candidates):
-        parts.append((own.belief(candidates, problem, extractors), len(own.history)))
-    runs = parts[0][1] if parts else 0
+        sources.append((of_prior(own), runs := len(own.history)))
     if choice is not False and runs < 20 * _SHIPPED_RUNS:
-        if prior := _shipped_prior(problem, candidates):
-            parts.append((prior.belief(candidates, problem).borrowed(), _SHIPPED_RUNS))
-        elif runs < 20 * _GENERIC_RUNS and (shipped := _shipped("generic")):
-            belief = generic_belief(shipped.generic, candidates, problem, tiles)
-            parts += [(belief, _GENERIC_RUNS)] if belief else []
-    return Belief.blend(parts) if parts else None
+        if bundled := _shipped_prior(problem, candidates):
+            sources.append((lambda table: bundled.belief(table, problem).borrowed(), _SHIPPED_RUNS))
+        elif (
+            runs < 20 * _GENERIC_RUNS
+            and tiled(candidates, problem, tiles)
+            and (shipped := _shipped("generic"))
+        ):
+            sources.append((of_generic(shipped), _GENERIC_RUNS))
+
+    def blended(table: Table) -> Belief | None:
+        parts = [(belief, share) for source, share in sources if (belief := source(table))]
+        return Belief.blend(parts) if parts else None
+
+    return blended
 
 
 def _shipped_prior(problem: Problem, candidates: Table) -> Prior | None:

@@ -1,14 +1,16 @@
 """Results in the terminal. Users' text is never read as markup."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rich import box
 from rich.console import Console, Group
 from rich.table import Table
 from rich.text import Text
 
-from ..tuning.result import Result
 from ..values import normalise_fields
+
+if TYPE_CHECKING:
+    from ..tuning.result import Result
 
 
 def console() -> Console:
@@ -38,7 +40,7 @@ def table(*headings: str, left: int = 1) -> Table:
     return made
 
 
-def summary(result: Result) -> Group:
+def summary(result: "Result") -> Group:
     best, compiled = result.best, sum(not trial.resumed for trial in result.trials)
     lines = [Text(f"winner    {fields(best.config)}", style="bold green")]
     lines.append(Text(f"time      {timing(best.seconds, *best.interval)}"))
@@ -51,7 +53,7 @@ def summary(result: Result) -> Group:
     return Group(*lines, _ranks(result))
 
 
-def _ranks(result: Result) -> Table:
+def _ranks(result: "Result") -> Table:
     ranks = table("config", "predicted rank", "measured rank", "time")
     trials = sorted(result.trials, key=lambda trial: trial.seconds or float("inf"))
     for place, trial in enumerate(trials, 1):

@@ -1,7 +1,15 @@
-"""What may be tried: spaces, their constraints, and the legal configs for one problem."""
+"""Spaces of configs, their constraints and groups, and templates that declare them."""
 
-from .candidates import Candidates, as_list, first_guesses
-from .config import Config
+from .candidates import Candidates, as_list, candidates_of, first_guesses
+from .config import Config, config_id
 from .space import Space
 
-__all__ = ["Candidates", "Config", "Space", "as_list", "first_guesses"]
+__all__ = [
+    "Candidates",
+    "Config",
+    "Space",
+    "as_list",
+    "candidates_of",
+    "config_id",
+    "first_guesses",
+]

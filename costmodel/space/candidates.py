@@ -5,36 +5,37 @@ from typing import Any
 
 import numpy as np
 
-from ..columns import ABSENT, Column, Table
+from ..columns import ABSENT, Table
 from ..targets import Target
-from ..values import fields_of, normalise, normalise_fields, to_json
+from ..values import fields_of, normalise_fields, to_json
+from .constraints import Counts
+from .pool import Pool, is_pooled
 from .space import Space, limited
 
 _GUESSES = 64
 
 
-class Candidates:
+class Listed:
     def __init__(
-        self, space: Space | Iterable[Any], shape: Mapping[str, Any], target: Target
+        self, space: Space | Iterable[Any], shape: Mapping[str, Any] | None, target: Target | None
     ) -> None:
         self.config: Callable[[int], Any]  # gives back the caller's own object
         if isinstance(space, Space):
-            rows = space._rows_for(shape, target)
-            self.table = _product_table(space._parameters, rows)
-            self.config = lambda index: space._config_at(int(rows[index]))
+            rows, self.counts = space._listed(space._sieve(shape, target))
+            if not len(rows):
+                raise ValueError(self.counts.emptiness())
+            self.table = space._product.table(rows)
+            self.config = lambda index: space._product.config(rows[index].tolist())
         else:
             configs = as_list(space)
             table = Table.of([c if type(c) is dict else fields_of(c) for c in configs])
             firsts = np.sort(np.unique(table.row_ids(), return_index=True)[1])
-            self.table = table.take(firsts)
+            self.table, self.counts = table.take(firsts), Counts(len(firsts), [])
             self.config = lambda index: configs[firsts[index]]
         self._codes = {
             name: {to_json(level): code for code, level in enumerate(column.levels)}
             for name, column in self.table.columns.items()
         }
-
-    def __len__(self) -> int:
-        return self.table.rows
 
     def own(self, config: Any) -> Any:
         """The caller's own object for a config, or None if it is not legal."""
@@ -45,13 +46,27 @@ class Candidates:
         fields = normalise_fields(config)
         if not fields.keys() <= self._codes.keys():
             return None
-        rows = np.arange(len(self))
+        rows = np.arange(self.table.rows)
         for name, column in self.table.columns.items():
             code = self._codes[name].get(to_json(fields[name])) if name in fields else ABSENT
             if code is None:
                 return None
             rows = rows[column.codes[rows] == code]
         return int(rows[0]) if len(rows) else None
+
+
+Candidates = Listed | Pool
+
+
+def candidates_of(
+    space: Space | Iterable[Any],
+    shape: Mapping[str, Any] | None,
+    target: Target | None,
+    seed: int = 0,
+) -> Candidates:
+    if isinstance(space, Space) and is_pooled(space):
+        return Pool(space, shape, target, seed)
+    return Listed(space, shape, target)
 
 
 def as_list(space: Iterable[Any]) -> list[Any]:
@@ -67,15 +82,14 @@ def as_list(space: Iterable[Any]) -> list[Any]:
 
 def first_guesses(space: Space | list[Any], shape: Mapping[str, Any] | None) -> Iterable[Any]:
     """Configs to show a factory before the target is known: the first, then some all over."""
-    rows = space._rows_for(shape, None) if isinstance(space, Space) else np.arange(len(space))
-    others = np.random.default_rng(0).choice(len(rows), min(len(rows), _GUESSES), replace=False)
-    for row in rows[[0, *others[others > 0]]].tolist():
-        yield space._config_at(row) if isinstance(space, Space) else space[row]
+    if isinstance(space, list):
+        return _some(space.__getitem__, len(space))
+    found = candidates_of(space, shape, None)
+    return _some(
+        found.config if isinstance(found, Listed) else found.sampled_config, found.table.rows
+    )
 
 
-def _product_table(parameters: dict[str, list[Any]], rows: np.ndarray) -> Table:
-    columns = {}
-    for name, values in reversed(parameters.items()):
-        rows, codes = np.divmod(rows, len(values))
-        columns[name] = Column([normalise(value) for value in values], codes.astype(np.int32))
-    return Table(dict(sorted(columns.items())), len(rows))
+def _some(config: Callable[[int], Any], size: int) -> Iterable[Any]:
+    others = np.random.default_rng(0).choice(size, min(size, _GUESSES), replace=False)
+    return map(config, [0, *others[others > 0].tolist()])

@@ -2,7 +2,7 @@
 
 from typing import Any, NoReturn
 
-from ..values import config_key
+from ..values import config_key, digest, normalise_fields
 
 
 class Config(dict[str, Any]):
@@ -17,6 +17,10 @@ class Config(dict[str, Any]):
     def __getattr__(self, name: str) -> NoReturn:
         raise AttributeError(f"{name!r} is not one of: {', '.join(self) or '(nothing)'}")
 
+    @property
+    def id(self) -> str:
+        return config_id(self)
+
     def __hash__(self) -> int:  # type: ignore[override]
         return hash(config_key({name: _as_number(self[name]) for name in self}))
 
@@ -28,6 +32,11 @@ class Config(dict[str, Any]):
 
     __setitem__ = __delitem__ = __ior__ = _refuse
     clear = pop = popitem = setdefault = update = _refuse
+
+
+def config_id(config: Any) -> str:
+    """The first 16 hex digits of the SHA-256 of the config's sorted, compact JSON."""
+    return digest(normalise_fields(config))[:16]
 
 
 def _as_number(value: Any) -> Any:

@@ -1,36 +1,29 @@
 """The product of some parameters' values, less what constraints remove."""
 
 import copy
+import dataclasses
+import functools
 import inspect
 import itertools
-import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from ..errors import explain
 from ..targets import Target
 from ..values import digest, normalise, to_json
 from .config import Config
+from .constraints import KINDS, LARGEST_LISTED, Constraint, Counts, Sieve
+from .product import Parameter, Product
 
-LARGEST_SPACE = 10_000_000
-KINDS = ("dependency", "memory", "alignment", "target", "numeric")
-
-
-@dataclass(frozen=True)
-class Constraint:
-    test: Callable[..., Any]
-    reason: str
-    kind: str
-    needs: tuple[str, ...]  # which of "shape" and "target" it receives
+LONGEST_LIST = 10_000_000
 
 
 class Space:
     """Parameters and their values, as keywords or as one mapping.
 
-    A space is immutable. It may hold 10 million configs before constraints.
+    A space is immutable: each option is a method that returns a new one. Beyond 2 million
+    combinations it is searched by sampling, and never listed.
     """
 
     def __init__(
@@ -43,14 +36,13 @@ class Space:
         given = {**(parameters or {}), **named}
         if not given:
             raise ValueError("the space is empty: it has no parameters")
-        self._parameters = {name: _distinct(name, values) for name, values in given.items()}
+        self._product = Product({n: Parameter(_distinct(n, values)) for n, values in given.items()})
         self._constraints: tuple[Constraint, ...] = ()
-        self._rows: np.ndarray | None = None
 
     def require(
         self, test: Callable[..., Any], reason: str = "", *, kind: str = "dependency"
     ) -> "Space":
-        """A new space with only the configs for which `test(config)` is true.
+        """Only the configs for which `test(config)` is true.
 
         If `test` has parameters named `shape` or `target`, it receives them.
         """
@@ -61,85 +53,131 @@ class Space:
         names = list(inspect.signature(test).parameters)[1:]
         needs = tuple(name for name in ("shape", "target") if name in names)
         reason = reason or f"constraint {len(self._constraints) + 1}"
-        narrowed = copy.copy(self)
-        narrowed._constraints = (*self._constraints, Constraint(test, reason, kind, needs))
-        narrowed._rows = None
-        return narrowed
+        return self._with({}, [Constraint(test, reason, kind, needs)])
+
+    def when(self, name: str, parent: str, *values: Any) -> "Space":
+        """`name` exists only where `parent` has one of `values`; other configs lack it."""
+        wanted = frozenset(to_json(normalise(value)) for value in values)
+        if not wanted or not (
+            wanted <= self._own(parent).code_of.keys() or self._own(parent).fixed
+        ):
+            raise ValueError(f"give some of the values of {parent!r}: {self._own(parent).values}")
+        if self._own(name).parent is not None:
+            raise ValueError(f"{name!r} already depends on {self._own(name).parent!r}")
+        if parent in self._product.family([name]):
+            raise ValueError(f"{name!r} and {parent!r} would depend on each other")
+        return self._changed([name], parent=parent, parent_values=wanted)
+
+    def ordered(self, *names: str) -> "Space":
+        """Neighbours in these parameters' lists behave alike, though they are no numbers."""
+        return self._changed(names, kind="ordered")
+
+    def categorical(self, *names: str) -> "Space":
+        """These parameters' values are only labels, though they are numbers."""
+        return self._changed(names, kind="categorical")
+
+    def pin(self, values: Mapping[str, Any] | None = None, /, **named: Any) -> "Space":
+        """Fix parameters, also to values that they did not have."""
+        space = self
+        for name, value in {**(values or {}), **named}.items():
+            space = space._changed([name], values=[value], fixed="pinned", reason="")
+        return space
+
+    def disable(self, name: str, reason: str) -> "Space":
+        """Switch a feature off: fix it to its value that is false, or else to its first."""
+        values = self._own(name).values
+        off = next((value for value in values if not normalise(value)), values[0])
+        return self._changed([name], values=[off], fixed="switched off", reason=str(reason))
+
+    def group(self, *names: str, name: str | None = None) -> "Space":
+        """Tune these together, and apart from the others. Those in no group form one more."""
+        if taken := [one for one in names if self._own(one).group is not None]:
+            raise ValueError(f"{taken[0]!r} is already in the group {self._own(taken[0]).group!r}")
+        return self._changed(names, group=name or "+".join(names))
+
+    @property
+    def total(self) -> int:
+        """The number of configs before constraints. It is always exact."""
+        return self._product.size
 
     @property
     def size(self) -> int:
         """The number of legal configs. Constraints on shape or target apply only in a search."""
-        return len(self._legal_rows())
+        return self._counts.legal
+
+    @property
+    def size_is_exact(self) -> bool:
+        """False if the space is so large that `size` is estimated from a sample."""
+        return self._counts.is_exact
 
     def __len__(self) -> int:
         return self.size
 
+    def __bool__(self) -> bool:
+        return self.size > 0
+
     def __iter__(self) -> Iterator[Config]:
-        return map(self._config_at, self._legal_rows().tolist())
+        if not self._is_listed:
+            raise ValueError(
+                f"the space has {self.total:,} configs; the limit for listing is {LARGEST_LISTED:,}"
+            )
+        return self._product.configs(self._listing[0])
 
     def __repr__(self) -> str:
-        parameters = ", ".join(f"{name}={values}" for name, values in self._parameters.items())
+        parameters = ", ".join(f"{n}={p.values}" for n, p in self._product.parameters.items())
         return f"Space({parameters}) with {len(self._constraints)} constraints"
 
-    def _digest(self) -> str:
-        return digest([normalise(self._parameters), [c.reason for c in self._constraints]])
+    @property
+    def _is_listed(self) -> bool:
+        return self.total <= LARGEST_LISTED
 
-    def _config_at(self, row: int) -> Config:
-        chosen = []
-        for name, values in reversed(self._parameters.items()):
-            row, index = divmod(row, len(values))
-            chosen.append((name, values[index]))
-        return Config(reversed(chosen))
+    @functools.cached_property
+    def _listing(self) -> tuple[np.ndarray, Counts]:
+        return Sieve(self._constraints, {}).listed(self._product)
 
-    def _legal_rows(self) -> np.ndarray:
-        if self._rows is None:
-            self._rows = self._filter({})[0]
-        return self._rows
+    @functools.cached_property
+    def _counts(self) -> Counts:
+        return (
+            self._listing[1]
+            if self._is_listed
+            else self._sieve(None, None).counted(self._product)[0]
+        )
 
-    def _rows_for(self, shape: Mapping[str, Any] | None, target: Target | None) -> np.ndarray:
-        """Positions in the full product of the legal configs; an error if there are none."""
+    def _sieve(self, shape: Mapping[str, Any] | None, target: Target | None) -> Sieve:
         known = {"shape": None if shape is None else Config(shape), "target": target}
-        context = {name: value for name, value in known.items() if value is not None}
-        if not any(name in context for c in self._constraints for name in c.needs):
-            context = {}
-        rows = self._filter(context)[0] if context else self._legal_rows()
-        if not len(rows):
-            removed = self._filter(context)[1]
-            causes = "; ".join(f"{reason!r} removed {count}" for reason, count in removed)
-            raise ValueError(f"the space is empty: {causes}")
-        return rows
+        return Sieve(
+            self._constraints, {n: value for n, value in known.items() if value is not None}
+        )
 
-    def _filter(self, context: dict[str, Any]) -> tuple[np.ndarray, list[tuple[str, int]]]:
-        total = math.prod(map(len, self._parameters.values()))
-        if total > LARGEST_SPACE:
+    def _listed(self, sieve: Sieve) -> tuple[np.ndarray, Counts]:
+        is_plain = not any(constraint.needs for constraint in sieve.constraints)
+        return self._listing if is_plain else sieve.listed(self._product)
+
+    def _digest(self) -> str:
+        parameters = {
+            n: [p.levels, p.parent, sorted(p.parent_values)]
+            for n, p in self._product.parameters.items()
+        }
+        return digest([parameters, [constraint.reason for constraint in self._constraints]])
+
+    def _own(self, name: str) -> Parameter:
+        if name not in self._product.parameters:
             raise ValueError(
-                f"the space has {total:,} configs before constraints; "
-                f"the limit is {LARGEST_SPACE:,}"
+                f"there is no parameter {name!r}, only {', '.join(self._product.names)}"
             )
-        tests = [
-            (constraint, {name: context[name] for name in constraint.needs})
-            for constraint in self._constraints
-            if all(name in context for name in constraint.needs)
-        ]
-        if not tests:
-            return np.arange(total), []
-        rows, removed = [], [0] * len(tests)
-        pairs = [[(name, value) for value in values] for name, values in self._parameters.items()]
-        for row, config in enumerate(map(Config, itertools.product(*pairs))):
-            for position, (constraint, extra) in enumerate(tests):
-                try:
-                    legal = constraint.test(config, **extra)
-                except Exception as error:
-                    raise ValueError(
-                        f"the constraint {constraint.reason!r} failed on {config}: {explain(error)}"
-                    ) from error
-                if not legal:
-                    removed[position] += 1
-                    break
-            else:
-                rows.append(row)
-        reasons = [constraint.reason for constraint, _ in tests]
-        return np.array(rows, np.int64), list(zip(reasons, removed, strict=True))
+        return self._product.parameters[name]
+
+    def _changed(self, names: Iterable[str], **changes: Any) -> "Space":
+        return self._with({name: dataclasses.replace(self._own(name), **changes) for name in names})
+
+    def _with(
+        self, parameters: Mapping[str, Parameter], constraints: Iterable[Constraint] = ()
+    ) -> "Space":
+        made = copy.copy(self)
+        vars(made).clear()
+        made._product = Product(self._product.parameters | dict(parameters))
+        made._constraints = (*self._constraints, *constraints)
+        return made
 
 
 def _distinct(name: str, values: Iterable[Any]) -> list[Any]:
@@ -159,7 +197,7 @@ def _distinct(name: str, values: Iterable[Any]) -> list[Any]:
 
 
 def limited(items: Iterable[Any], what: str) -> list[Any]:
-    listed = list(itertools.islice(items, LARGEST_SPACE + 1))
-    if len(listed) > LARGEST_SPACE:
-        raise ValueError(f"{what} has too many entries; the limit is {LARGEST_SPACE:,}")
+    listed = list(itertools.islice(items, LONGEST_LIST + 1))
+    if len(listed) > LONGEST_LIST:
+        raise ValueError(f"{what} has too many entries; the limit is {LONGEST_LIST:,}")
     return listed

@@ -153,6 +153,25 @@ class Store:
                 for row in self._connection.execute("SELECT kernel FROM revisions ORDER BY 1")
             ]
 
+    def kernels_by_recency(self) -> list[str]:
+        query = (
+            "SELECT kernel FROM problems GROUP BY kernel "
+            "ORDER BY max((SELECT max(id) FROM trials WHERE problem = problems.id)) DESC"
+        )
+        with self._errors():
+            return [row[0] for row in self._connection.execute(query)]
+
+    def failures(self, kernel: str, most: int = 12) -> list[tuple[str, str, int, str]]:
+        """The commonest: status, message, count, and one config as JSON."""
+        query = (
+            "SELECT status, substr(ifnull(error, ''), 1, 2000), count(*), configs.config "
+            "FROM trials JOIN configs ON configs.id = trials.config "
+            f"WHERE status != 'ok' AND problem IN (SELECT id FROM problems WHERE {_OF_KERNEL}) "
+            "GROUP BY 1, 2 ORDER BY 3 DESC LIMIT ?2"
+        )
+        with self._errors():
+            return self._connection.execute(query, (kernel, most)).fetchall()
+
     def names(self, kernel: str | None = None) -> set[str]:
         """The dimensions of this kernel's shapes, and the parameters of all configs."""
         query = (

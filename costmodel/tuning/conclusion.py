@@ -1,10 +1,12 @@
 """The end of a call: a result and a stored winner, or an error that says why there is none."""
 
 import collections
+import dataclasses
 import platform
 
 from ..errors import TuningError
 from ..measure.job import make_job
+from ..report.space import SpaceReport
 from ..store import StoredWinner
 from ..values import normalise_fields
 from . import replay
@@ -17,7 +19,7 @@ _UNCHECKED = "outputs were compared with nothing; give reference= or baseline="
 
 
 def conclude(
-    bench: Bench, ledger: Ledger, verdict: Verdict | None, space_size: int, notes: list[str]
+    bench: Bench, ledger: Ledger, verdict: Verdict | None, report: SpaceReport, notes: list[str]
 ) -> Result:
     referee, problem = bench.referee, ledger.problem
     if verdict is None:
@@ -37,7 +39,12 @@ def conclude(
             normalise_fields(entry.config),
             time.median,
             (time.low, time.high),
-            entry.details | {"check": referee.method, "python": platform.python_version()},
+            entry.details
+            | {
+                "check": referee.method,
+                "python": platform.python_version(),
+                "space": dataclasses.asdict(report),
+            },
             replay.save(job, referee.answer),
         )
         ledger.journal.write(lambda store: store.add_winner(stored))
@@ -58,7 +65,8 @@ def conclude(
         name=problem.kernel,
         shape=problem.shape,
         target=problem.target,
-        space_size=space_size,
+        space_size=report.valid,
+        space_report=report,
         notes=[*notes, _UNCHECKED] if referee.method == "none" else notes,
     )
 

@@ -87,8 +87,9 @@ def as_config(baseline: Any, candidates: Candidates, space: Space | list[Any]) -
         return own
     if not isinstance(space, Space):
         return baseline
-    config, wanted = Config(fields_of(baseline)), set(space._parameters)
-    if set(config) != wanted:
+    config, wanted = Config(fields_of(baseline)), set(space._product.names)
+    needed = {name for name in wanted if space._own(name).parent is None}
+    if not needed <= set(config) <= wanted:
         raise ValueError(f"baseline must set exactly {', '.join(sorted(wanted))}, not {baseline!r}")
     return config
 

@@ -10,6 +10,7 @@ from typing import Any
 from .. import cuda
 from ..arrays import device_index
 from ..backends import Kernel, Launch, chain
+from ..report.space import SpaceReport
 from ..targets import Target
 
 
@@ -84,7 +85,13 @@ class Result:
     shape: dict[str, Any]
     target: Target
     space_size: int
+    space_report: SpaceReport = field(repr=False)
     notes: list[str]
+
+    def _repr_html_(self) -> str:
+        from ..report.page import result_page
+
+        return result_page(self)
 
     @property
     def break_even_calls(self) -> float | None:

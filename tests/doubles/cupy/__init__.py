@@ -104,6 +104,7 @@ class _Stream:
         _streams.pop()
 
 
+_environment = SimpleNamespace(_log=lambda message: None)  # for the real modules below
 CAPTURING = 99  # the handle of a stream that records a graph
 _streams = [_Stream(0)]
 _PROPERTIES = {

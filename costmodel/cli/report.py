@@ -1,0 +1,25 @@
+"""`costmodel report`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from .common import KernelOption, StoreOption, open_store
+
+
+def report(
+    out: Annotated[Path, typer.Option(help="The HTML file to write.")] = Path("report.html"),
+    store: StoreOption = None,
+    kernel: KernelOption = None,
+) -> None:
+    """Write one self-contained page about the ten most recently tuned kernels."""
+    from ..report.page import store_page
+
+    with open_store(store) as opened:
+        if out.exists() and out.samefile(opened.path):
+            raise ValueError(f"{out} is the store itself; give another name to --out")
+        page = store_page(opened, kernel)
+    out.parent.mkdir(parents=True, exist_ok=True)
+    out.write_text(page, encoding="utf-8")
+    print(f"wrote {out} ({out.stat().st_size / 1024:,.0f} KiB)")

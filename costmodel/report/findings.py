@@ -1,0 +1,125 @@
+"""What a report says about one kernel's runs."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ..evaluation.replay import Recording
+from ..features import as_matrix
+from ..model.history import History
+from ..model.prior import Prior
+from ..store import Problem, Store, Times
+from ..values import to_json
+
+_CURVES, _WINNERS, _PARAMETERS, _LEVELS = 6, 30, 16, 12
+_TESTED, _POINTS, _FEATURES = 60, 1500, 8
+_FEWEST_TO_LEARN = 12
+
+
+@dataclass
+class Findings:
+    kernel: str
+    runs: int
+    problems: int
+    failures: list[tuple[str, str, int, str]]  # status, message, count, one config
+    space: dict[str, Any] | None  # the latest search's report on its space
+    progress: list[tuple[Problem, np.ndarray]] = field(default_factory=list)  # best seconds so far
+    winners: list[tuple[Problem, dict[str, Any], float, int]] = field(default_factory=list)
+    effects: dict[str, list[tuple[str, float, float, int]]] = field(default_factory=dict)
+    predicted: np.ndarray = field(default_factory=lambda: np.empty((0, 2)))  # beside measured
+    held: list[tuple[int, float, float]] = field(default_factory=list)  # k, ranked, random
+    contributions: list[tuple[str, float]] = field(default_factory=list)  # for the first winner
+
+
+def study(store: Store, kernel: str, runs_to_fit: int) -> Findings:
+    times = store.times(kernel)
+    latest = next((winner for _, winner in store.winners(kernel)), None)
+    space = latest.details.get("space") if latest else None
+    found = Findings(kernel, len(times.rows), len(times.problems), store.failures(kernel), space)
+    if not len(history := History.of(times)):
+        return found
+    position = {problem.key: index for index, problem in enumerate(history.problems)}
+    newest = [
+        id for id in sorted(times.problems, reverse=True) if times.problems[id].key in position
+    ]
+    found.progress = [(times.problems[id], _best_so_far(times, id)) for id in newest[:_CURVES]]
+    for id in newest[:_WINNERS]:
+        rows = history.rows_of(position[times.problems[id].key])
+        best = int(rows[history.seconds[rows].argmin()])
+        found.winners.append(
+            (times.problems[id], history.configs.record(best), history.seconds[best], len(rows))
+        )
+    found.effects = _effects(history)
+    if len(history) >= _FEWEST_TO_LEARN and history.is_instructive:
+        _test_ranking(found, history, position[times.problems[newest[0]].key], runs_to_fit)
+    return found
+
+
+def _best_so_far(times: Times, problem: int) -> np.ndarray:
+    return np.minimum.accumulate(times.rows["seconds"][times.rows["problem"] == problem])
+
+
+def _effects(history: History) -> dict[str, list[tuple[str, float, float, int]]]:
+    """For each value its median and best score, and its number of runs."""
+    effects = {}
+    for name, column in [(n, c) for n, c in history.configs.columns.items() if c.varies][
+        :_PARAMETERS
+    ]:
+        commonest = np.argsort(-np.bincount(column.codes + 1)[1:], kind="stable")[:_LEVELS]
+        levels = {code: column.levels[code] for code in commonest.tolist()}
+        order = sorted(
+            levels,
+            key=lambda c: (
+                (0, levels[c]) if isinstance(levels[c], int | float) else (1, to_json(levels[c]))
+            ),
+        )
+        scores = {code: history.scores[column.codes == code] for code in order}
+        effects[name] = [
+            (to_json(levels[code]).strip('"'), float(np.median(own)), float(own.max()), len(own))
+            for code, own in scores.items()
+            if len(own)
+        ]
+    return effects
+
+
+def _test_ranking(found: Findings, history: History, newest: int, runs_to_fit: int) -> None:
+    """On the newest problem and a fifth of the others. With one problem, on half of its runs."""
+    rng, count = np.random.default_rng(0), len(history.problems)
+    held = {newest, *rng.permutation(count)[: min(count // 5, _TESTED)].tolist()}
+    known, tested = history.only(set(range(count)) - held), history.only(held)
+    if not known.is_instructive:
+        is_known = rng.random(len(history)) < 0.5
+        known, tested = (history.take(np.flatnonzero(s)).passing() for s in (is_known, ~is_known))
+    if not known.is_instructive:
+        return
+    prior, points, ranked, drawn = Prior.fit(known.sample(runs_to_fit)), [], [], []
+    for one in Recording.all_of(tested):
+        expected = prior.belief(one.configs, one.problem).mean
+        points.append(np.c_[expected, one.seconds.min() / one.seconds])
+        ranked.append(one.curve(np.argsort(-expected), one.seconds, 10))
+        orders = (
+            rng.choice(len(expected), min(10, len(expected)), replace=False) for _ in range(30)
+        )
+        drawn += [one.curve(order, one.seconds, 10) for order in orders]
+    if points:
+        found.predicted = rng.permutation(np.vstack(points))[:_POINTS]
+        found.held = [
+            (k, np.mean(ranked, 0)[k - 1], np.mean(drawn, 0)[k - 1]) for k in (1, 3, 5, 10)
+        ]
+    found.contributions = _contributions(prior, history.only([newest]).sample(2000))
+
+
+def _contributions(prior: Prior, problem: History) -> list[tuple[str, float]]:
+    """What lifts the winner above the problem's other configs, in the trees' own units."""
+    import xgboost
+
+    rows = np.r_[problem.seconds.argmin(), np.random.default_rng(0).permutation(len(problem))[:60]]
+    matrix = as_matrix(prior.recipe.features(problem.rows), prior.trees.schema, len(problem), rows)
+    shares = prior.trees.booster.predict(xgboost.DMatrix(matrix), pred_contribs=True)[:, :-1]
+    lift = shares[0] - shares[1:].mean(0)
+    return [
+        (f"{prior.trees.schema[i].partition('.')[2]} = {matrix[0, i]:.4g}", float(lift[i]))
+        for i in np.argsort(-np.abs(lift))[:_FEATURES].tolist()
+        if lift[i]
+    ]

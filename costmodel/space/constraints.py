@@ -1,0 +1,158 @@
+"""Which configs the constraints leave, and how many each removes."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from ..errors import explain
+from .config import Config
+from .product import Product
+
+KINDS = ("dependency", "memory", "alignment", "target", "numeric")
+LARGEST_LISTED = 2_000_000
+_LARGEST_COUNTED = 300_000  # combinations of the parameters that constraints tie together
+_SAMPLE = 50_000
+
+
+@dataclass(frozen=True)
+class Constraint:
+    test: Callable[..., Any]
+    reason: str
+    kind: str
+    needs: tuple[str, ...]  # which of "shape" and "target" it receives
+
+
+@dataclass(frozen=True)
+class Counts:
+    total: int
+    removed: list[tuple[Constraint, int]]  # a config counts against the first that refuses it
+    is_exact: bool = True
+
+    @property
+    def legal(self) -> int:
+        return self.total - sum(count for _, count in self.removed)
+
+    def emptiness(self) -> str:
+        causes = "; ".join(f"{c.reason!r} removed {count}" for c, count in self.removed)
+        if self.is_exact:
+            return f"the space is empty: {causes}"
+        return f"none of {_SAMPLE:,} random configs is legal; by that estimate, {causes}"
+
+
+class Sieve:
+    """The constraints that can be decided with what is known of shape and target."""
+
+    def __init__(self, constraints: Sequence[Constraint], context: Mapping[str, Any]) -> None:
+        self.constraints = [c for c in constraints if all(name in context for name in c.needs)]
+        self._context = context
+
+    def verdicts(self, product: Product, rows: np.ndarray, kind: type = Config) -> np.ndarray:
+        """For each row the first constraint that refuses it, or -1."""
+        if not self.constraints:
+            return np.full(len(rows), -1)
+        tests = [(c, {name: self._context[name] for name in c.needs}) for c in self.constraints]
+
+        def verdict(config: Config) -> int:
+            for position, (constraint, extra) in enumerate(tests):
+                try:
+                    if not constraint.test(config, **extra):
+                        return position
+                except Exception as error:
+                    raise ValueError(
+                        f"the constraint {constraint.reason!r} failed on {config}: {explain(error)}"
+                    ) from error
+            return -1
+
+        return np.fromiter(map(verdict, product.configs(rows, kind)), int, len(rows))
+
+    def listed(self, product: Product) -> tuple[np.ndarray, Counts]:
+        rows = product.rows()
+        verdicts = self.verdicts(product, rows)
+        return rows[verdicts < 0], Counts(len(rows), self._tally(verdicts, len(rows)))
+
+    def counted(self, product: Product) -> tuple[Counts, list[tuple[list[int], np.ndarray]]]:
+        """Without listing the product. Also the legal rows of each set of columns tied together."""
+        rng = np.random.default_rng(0)
+        if found := self._exactly(product, rng):
+            return found
+        verdicts = self.verdicts(product, product.sample(_SAMPLE, rng))
+        return Counts(product.size, self._tally(verdicts, product.size), is_exact=False), []
+
+    def _tally(self, verdicts: np.ndarray, total: int) -> list[tuple[Constraint, int]]:
+        counts = np.bincount(verdicts + 1, minlength=len(self.constraints) + 1)
+        ends = [int(end) * total // len(verdicts) for end in np.cumsum(counts)]
+        return [(c, ends[i + 1] - ends[i]) for i, c in enumerate(self.constraints)]
+
+    def _exactly(
+        self, product: Product, rng: np.random.Generator
+    ) -> tuple[Counts, list[tuple[list[int], np.ndarray]]] | None:
+        """Constraints that read different parameters are independent, so their counts multiply."""
+        reads: list[frozenset[str]] = [frozenset()] * len(self.constraints)
+        while True:
+            parts = []
+            for names, members in _tied_together(reads):
+                if (part := product.part(names)).size > _LARGEST_COUNTED:
+                    return None
+                rows = product.sample(part.size, rng)
+                rows[:, product.columns(names)] = part.rows()
+                own = Sieve([self.constraints[i] for i in members], self._context)
+                watched = type("Watched", (_Watched,), {"read": set()})
+                try:
+                    verdicts = own.verdicts(product, rows, watched)
+                except ValueError:  # it may rely on an earlier one, which is in another part
+                    return None
+                if read := product.family(watched.read & set(product.names)) - names:  # type: ignore[attr-defined]
+                    reads[members[0]] |= read
+                    break
+                parts.append((names, members, rows, verdicts))
+            else:
+                break
+        left = [product.size]
+        for position in range(len(self.constraints)):
+            passing = math.prod(
+                int(((v < 0) | (np.array(members)[v] > position)).sum())
+                for _, members, _, v in parts
+            )
+            left.append(product.size * passing // math.prod(len(v) for *_, v in parts))
+        removed = [(c, left[i] - left[i + 1]) for i, c in enumerate(self.constraints)]
+        legal = [(product.columns(n), r[v < 0][:, product.columns(n)]) for n, _, r, v in parts]
+        return Counts(product.size, removed), legal
+
+
+def _tied_together(reads: list[frozenset[str]]) -> list[tuple[frozenset[str], list[int]]]:
+    parts: list[tuple[frozenset[str], list[int]]] = []
+    for position, names in enumerate(reads):
+        touched = [part for part in parts if part[0] & names]
+        members = sorted([position, *(member for _, own in touched for member in own)])
+        parts = [part for part in parts if part not in touched]
+        parts.append((names.union(*(own for own, _ in touched)), members))
+    return parts
+
+
+class _Watched(Config):
+    """Notes which parameters are asked for. Going through them counts as asking for all."""
+
+    __slots__ = ()
+    read: ClassVar[set[str]]
+
+    def __getattribute__(self, name: str) -> Any:
+        if name in ("keys", "values", "items", "copy", "id") and name not in self:
+            type(self).read.update(dict.keys(self))
+        if name == "get" and name not in self:
+            return lambda key, default=None: self[key] if key in self else default  # noqa: SIM401
+        return Config.__getattribute__(self, name)
+
+    def __contains__(self, name: Any) -> bool:
+        type(self).read.add(name)
+        return dict.__contains__(self, name)
+
+    def __getitem__(self, name: str) -> Any:
+        type(self).read.add(name)
+        return dict.__getitem__(self, name)
+
+    def __iter__(self) -> Iterator[str]:
+        type(self).read.update(dict.keys(self))
+        return dict.__iter__(self)

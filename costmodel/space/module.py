@@ -1,0 +1,136 @@
+"""A template with its host side, and other modules inside it."""
+
+import dataclasses
+import functools
+import os
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from ..values import fields_of
+from .config import Config
+from .constraints import Constraint
+from .product import Parameter
+from .space import Space
+from .template import Template
+
+
+class Module:
+    """`host(this, *args)` describes the kernels, and the module is a factory of `(config, *args)`.
+
+    `this` has `.config`, the rendered `.source`, `.name(identifier)`, and each of `parts` by its
+    name. `space` holds the parameters that only the host uses. A part's parameters and C names get
+    its name as a prefix, and it is tuned apart from the others.
+    """
+
+    def __init__(
+        self,
+        template: Template | str | os.PathLike[str] | None = None,
+        host: Callable[..., Any] | None = None,
+        *,
+        space: Space | None = None,
+        parts: Mapping[str, "Module"] | None = None,
+    ) -> None:
+        self._template = template if isinstance(template, Template | None) else Template(template)
+        self._host, self._host_space, self._parts = host, space, dict(parts or {})
+        for name, part in self._parts.items():
+            is_free = name.isidentifier() and not hasattr(Instance, name) and name != "tune"
+            if not is_free or not isinstance(part, Module):
+                raise ValueError(
+                    f"parts must map unused identifiers to modules, and {name!r} does not"
+                )
+
+    @functools.cached_property
+    def space(self) -> Space:
+        if not (space := self._space()):
+            raise ValueError("the module has no parameters")
+        return space
+
+    def __call__(self, config: Any, *args: Any, **kwargs: Any) -> Any:
+        return Instance(self, fields_of(config), "")(*args, **kwargs)
+
+    def _space(self) -> Space | None:
+        variables = Instance(self, {}, "")._variables()
+        own = [self._template._space(variables) if self._template else None, self._host_space]
+        pieces = [
+            (piece._product.parameters, piece._constraints) for piece in own if piece is not None
+        ]
+        for name, part in self._parts.items():
+            if (inner := part._space()) is not None:
+                pieces.append(_prefixed(inner, name))
+        parameters: dict[str, Parameter] = {}
+        for more, _ in pieces:
+            if twice := parameters.keys() & more.keys():
+                raise ValueError(f"parameter {min(twice)!r} is declared by both template and host")
+            parameters |= more
+        if not parameters:
+            return None
+        empty = Space({name: [None] for name in parameters})
+        return empty._with(parameters, (one for _, constraints in pieces for one in constraints))
+
+
+class Instance:
+    """One use of a module, with one config."""
+
+    def __init__(self, module: Module, fields: Mapping[str, Any], prefix: str) -> None:
+        self._module, self._fields, self._prefix = module, fields, prefix
+
+    @property
+    def config(self) -> Config:
+        return Config(self._fields)
+
+    @property
+    def source(self) -> str:
+        if not self._module._template:
+            raise ValueError("this module has no template, and so no source")
+        return self._module._template.render(self._fields, **self._variables())
+
+    def name(self, identifier: str) -> str:
+        """A C name that no other use of the module has."""
+        return self._prefix + identifier
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """The kernels. Lists from its parts may be nested in the host's list."""
+        if not self._module._host:
+            raise ValueError("this module has no host function, so it can only be included")
+        made = self._module._host(self, *args, **kwargs)
+        if not isinstance(made, list):
+            return made
+        return [one for item in made for one in (item if isinstance(item, list) else [item])]
+
+    def __getattr__(self, name: str) -> "Instance":
+        if name.startswith("_") or name not in self._module._parts:
+            raise AttributeError(f"the module has no part {name!r}")
+        return Instance(
+            self._module._parts[name], _inside(self._fields, name), f"{self._prefix}{name}__"
+        )
+
+    def _variables(self) -> dict[str, Any]:
+        return {"name": self.name, **{name: getattr(self, name) for name in self._module._parts}}
+
+
+def _inside(fields: Mapping[str, Any], part: str) -> Config:
+    start = f"{part}."
+    return Config(
+        (name.removeprefix(start), fields[name]) for name in fields if name.startswith(start)
+    )
+
+
+def _prefixed(space: Space, part: str) -> tuple[dict[str, Parameter], tuple[Constraint, ...]]:
+    def moved(constraint: Constraint) -> Constraint:
+        def test(config: Config, **known: Any) -> Any:
+            own = (
+                (n, config[f"{part}.{n}"]) for n in space._product.names if f"{part}.{n}" in config
+            )
+            return constraint.test(Config(own), **known)
+
+        return dataclasses.replace(constraint, test=test, reason=f"{part}: {constraint.reason}")
+
+    parameters = {
+        f"{part}.{name}": dataclasses.replace(
+            p,
+            parent=p.parent and f"{part}.{p.parent}",
+            group=f"{part}.{p.group}" if p.group else part,
+        )
+        for name, p in space._product.parameters.items()
+    }
+    return parameters, tuple(map(moved, space._constraints))

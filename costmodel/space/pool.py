@@ -1,0 +1,108 @@
+"""A space that is never listed, because it is huge or is tuned group by group."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import numpy as np
+
+from ..targets import Target
+from ..values import normalise_fields
+from .config import Config
+from .space import Space
+
+_SAMPLE = 1500
+_MOVES = 2500
+_ATTEMPTS = 60  # samples to draw before giving up on a space that is nearly all illegal
+
+
+def groups_of(space: Space) -> dict[str, frozenset[str]]:
+    """A parameter that exists only under another is tuned with it. Fixed ones are in no group."""
+    product, groups = space._product, {}  # type: ignore[var-annotated]
+    for name, parameter in product.parameters.items():
+        family = product.family([name])
+        if len(parameter.values) > 1:
+            named = (p.group for other, p in product.parameters.items() if other in family)
+            label = next(filter(None, named), "the rest")
+            groups[label] = groups.get(label, frozenset()) | family
+    return groups
+
+
+def is_pooled(space: Space) -> bool:
+    return not space._is_listed or len(groups_of(space)) > 1
+
+
+class Pool:
+    """Configs get their numbers as they are met. `table` is only a sample."""
+
+    def __init__(
+        self, space: Space, shape: Mapping[str, Any] | None, target: Target | None, seed: int
+    ) -> None:
+        self.product, self.groups = space._product, groups_of(space)
+        self._sieve, self._rng = space._sieve(shape, target), np.random.default_rng(seed)
+        self.counts, self._tied = self._sieve.counted(self.product)
+        self.met: list[np.ndarray] = []
+        self._numbers: dict[bytes, int] = {}
+        if self.counts.is_exact and not self.counts.legal:
+            raise ValueError(self.counts.emptiness())
+        first = self.product.completed(np.zeros((1, len(self.product.names)), np.int32), self._rng)
+        self._sample = np.vstack([self.legal(first), self.sample()])
+        if not len(self._sample):
+            raise ValueError(self.counts.emptiness())
+        self.table = self.product.table(self._sample)
+
+    def config(self, index: int) -> Config:
+        return self.product.config(self.met[index].tolist())
+
+    def sampled_config(self, row: int) -> Config:
+        return self.product.config(self._sample[row].tolist())
+
+    def own(self, config: Any) -> Any:
+        index = self.index(config)
+        return None if index is None else self.config(index)
+
+    def index(self, config: Any) -> int | None:
+        row = self.product.row_of(normalise_fields(config))
+        return None if row is None or not len(self.legal(row[None])) else self.number(row)
+
+    def number(self, row: np.ndarray) -> int:
+        if (index := self._numbers.setdefault(row.tobytes(), len(self.met))) == len(self.met):
+            self.met.append(row.copy())
+        return index
+
+    def legal(self, rows: np.ndarray) -> np.ndarray:
+        return rows[self._sieve.verdicts(self.product, rows) < 0]
+
+    def sample(self) -> np.ndarray:
+        found = []
+        for _ in range(_ATTEMPTS):
+            rows = self.product.sample(_SAMPLE, self._rng)
+            for columns, legal in self._tied:
+                rows[:, columns] = legal[self._rng.integers(len(legal), size=_SAMPLE)]
+            found.append(rows if self.counts.is_exact else self.legal(rows))
+            if sum(map(len, found)) >= _SAMPLE // 30:
+                break
+        return np.vstack(found)
+
+    def around(self, leaders: np.ndarray) -> np.ndarray:
+        """Legal configs a few steps away: to the next value, to any, or to another leader's."""
+        rng, counts = self._rng, [len(p.values) for p in self.product.parameters.values()]
+        rows = leaders[rng.geometric(0.4, _MOVES).clip(max=len(leaders)) - 1]
+        stepped = (rows + rng.choice([-2, -1, -1, -1, 1, 1, 1, 2], rows.shape)).clip(
+            0, np.array(counts) - 1
+        )
+        others = leaders[rng.integers(len(leaders), size=_MOVES)]
+        moved = np.choose(rng.choice(3, rows.shape, p=[0.6, 0.2, 0.2]), [stepped, others, -1])
+        changes = rng.choice([1, 2, 3, 5], (_MOVES, 1)) / len(counts)
+        rows = np.where(rng.random(rows.shape) < changes, moved, rows).astype(np.int32)
+        return self.legal(self.product.completed(rows, rng))
+
+    def within(self, group: Collection[str], base: np.ndarray, near: np.ndarray) -> np.ndarray:
+        """Legal configs that differ from `base` only in this group; all of them if they are few."""
+        part, columns = self.product.part(group), self.product.columns(group)
+        if part.size <= _SAMPLE + _MOVES:
+            own = part.rows()
+        else:
+            own = np.vstack([self.sample(), self.around(near)])[:, columns]
+        rows = np.repeat(base[None], len(own), axis=0)
+        rows[:, columns] = own
+        return self.legal(rows)

@@ -1,0 +1,140 @@
+"""All combinations of some parameters' values, where a parameter may exist only under another's.
+
+A config is a row of codes: for each parameter the position of its value, or ABSENT.
+"""
+
+import functools
+import math
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..columns import ABSENT, Column, Table
+from ..values import normalise, to_json
+from .config import Config
+
+_CHUNK = 50_000
+
+
+@dataclass(frozen=True)
+class Parameter:
+    values: list[Any]
+    kind: str | None = None  # "ordered" or "categorical", if it was declared
+    parent: str | None = None
+    parent_values: frozenset[str] = frozenset()  # as JSON
+    group: str | None = None
+    fixed: str | None = None  # "pinned" or "switched off"
+    reason: str = ""
+
+    @functools.cached_property
+    def levels(self) -> list[Any]:
+        return [normalise(value) for value in self.values]
+
+    @functools.cached_property
+    def code_of(self) -> dict[str, int]:
+        return {to_json(level): code for code, level in enumerate(self.levels)}
+
+
+class Product:
+    def __init__(self, parameters: Mapping[str, Parameter]) -> None:
+        self.parameters, self.names = dict(parameters), list(parameters)
+        self._at = {name: position for position, name in enumerate(parameters)}
+        self._parents_first = sorted(parameters, key=self._depth)
+
+    @functools.cached_property
+    def size(self) -> int:
+        roots = (name for name, p in self.parameters.items() if p.parent is None)
+        return math.prod(sum(self._weights(name)) for name in roots)
+
+    def rows(self) -> np.ndarray:
+        rows = np.full((1, len(self.names)), ABSENT, np.int32)
+        for name in self._parents_first:
+            is_there = self._is_there(name, rows)
+            counts = np.where(is_there, len(self.parameters[name].values), 1)
+            codes = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
+            rows = np.repeat(rows, counts, axis=0)
+            rows[:, self._at[name]] = np.where(np.repeat(is_there, counts), codes, ABSENT)
+        return rows
+
+    def sample(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Every config is as likely as any other."""
+        return self.completed(np.full((count, len(self.names)), ABSENT, np.int32), rng)
+
+    def completed(self, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """With a random value where one is missing, and none where none belongs."""
+        for name in self._parents_first:
+            weights, codes = self._weights(name), rows[:, self._at[name]]
+            total = sum(weights)
+            drawn = rng.choice(len(weights), len(rows), p=[weight / total for weight in weights])
+            codes[:] = np.where(
+                self._is_there(name, rows), np.where(codes < 0, drawn, codes), ABSENT
+            )
+        return rows
+
+    def configs(self, rows: np.ndarray, kind: type = Config) -> Iterator[Any]:
+        pairs = [[*((name, v) for v in p.values), None] for name, p in self.parameters.items()]
+        for start in range(0, len(rows), _CHUNK):
+            codes = rows[start : start + _CHUNK].T.tolist()
+            columns = (map(own.__getitem__, c) for own, c in zip(pairs, codes, strict=True))
+            yield from (kind(filter(None, row)) for row in zip(*columns, strict=True))
+
+    def config(self, row: Sequence[int]) -> Config:
+        pairs = zip(self.parameters.items(), row, strict=True)
+        return Config((name, p.values[code]) for (name, p), code in pairs if code >= 0)
+
+    def row_of(self, fields: Mapping[str, Any]) -> np.ndarray | None:
+        """None if these normalised values are no combination of this product."""
+        codes = [
+            p.code_of.get(to_json(fields[name])) if name in fields else ABSENT
+            for name, p in self.parameters.items()
+        ]
+        if None in codes or not fields.keys() <= self._at.keys():
+            return None
+        row = np.array([codes], np.int32)
+        is_whole = all(self._is_there(name, row)[0] == (name in fields) for name in self.names)
+        return row[0] if is_whole else None
+
+    def table(self, rows: np.ndarray) -> Table:
+        columns = {
+            name: Column(p.levels, np.ascontiguousarray(rows[:, self._at[name]]), p.kind)
+            for name, p in sorted(self.parameters.items())
+        }
+        return Table(columns, len(rows))
+
+    def family(self, names: Collection[str]) -> frozenset[str]:
+        """These, and all that hang together with them through conditions."""
+        roots = set(map(self._root, names))
+        return frozenset(name for name in self.names if self._root(name) in roots)
+
+    def part(self, names: Collection[str]) -> "Product":
+        return Product({name: p for name, p in self.parameters.items() if name in names})
+
+    def columns(self, names: Collection[str]) -> list[int]:
+        return [position for name, position in self._at.items() if name in names]
+
+    def _root(self, name: str) -> str:
+        parent = self.parameters[name].parent
+        return name if parent is None else self._root(parent)
+
+    def _depth(self, name: str) -> int:
+        parent = self.parameters[name].parent
+        return 0 if parent is None else 1 + self._depth(parent)
+
+    def _is_there(self, name: str, rows: np.ndarray) -> np.ndarray:
+        own = self.parameters[name]
+        if own.parent is None:
+            return np.ones(len(rows), bool)
+        allows = [level in own.parent_values for level in self.parameters[own.parent].code_of]
+        return np.array([*allows, False])[rows[:, self._at[own.parent]]]
+
+    def _weights(self, name: str) -> list[int]:
+        """For each value, the number of combinations of the parameters under it."""
+        under = [(p, sum(self._weights(n))) for n, p in self.parameters.items() if p.parent == name]
+        if not under:
+            return [1] * len(self.parameters[name].values)
+        return [
+            math.prod(size for child, size in under if level in child.parent_values)
+            for level in self.parameters[name].code_of
+        ]
