@@ -4,7 +4,7 @@ BIN := .venv/bin
 COMMA := ,
 # NVIDIA publishes cuda-tile and CuPy for Linux and Windows only.
 IS_LINUX := $(filter Linux,$(shell uname -s))
-EXTRAS := $(if $(IS_LINUX),dev$(COMMA)gpu$(COMMA)triton,dev)$(COMMA)peers
+EXTRAS := $(if $(IS_LINUX),dev$(COMMA)gpu$(COMMA)triton,dev)$(COMMA)peers$(COMMA)ray
 
 .PHONY: demo test lint gpu-check
 

@@ -29,12 +29,12 @@ def call(_: Any) -> list[bool]:
     def bump(config: Any, x: np.ndarray) -> cm.CKernel:
         return cm.CKernel(TINY, "bump", defines={"STEP": config.step}, args=(x, len(x)), inouts=x)
 
-    names = {"bump": bump, "np": np, "x": np.zeros(16, np.float32)}
+    names = {"bump": bump, "np": np, "y": np.ones(16, np.float32), "x": np.zeros(16, np.float32)}
     bump(names["x"])
     turns = [
         [
             timeit.timeit(text, number=5000, globals=names) * 200
-            for text in ("bump(x)", "np.add(x, 1, out=x)")
+            for text in ("bump(x)", "np.add(x, y, out=x)")
         ]
         for _ in range(40)
     ]

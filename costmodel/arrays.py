@@ -96,6 +96,13 @@ def layout_of(array: Any) -> Layout:
     return Layout(view.data.ptr, view.shape, view.strides, view.dtype, f"cuda:{view.device.id}")
 
 
+def placeholder(
+    address: int, shape: tuple[int, ...], strides: tuple[int, ...], dtype: np.dtype
+) -> np.ndarray:
+    """An array with this layout, for a compiler to look at. Its memory must never be read."""
+    return _at(address, shape, strides, f"|V{dtype.itemsize}").view(dtype)
+
+
 def read_bytes(device: str, start: int, stop: int) -> np.ndarray:
     """A range of memory. On the CPU this is a view, valid only while its owner lives."""
     if device != "cpu":

@@ -1,12 +1,18 @@
-"""Measuring a workload on many shapes, for training."""
+"""Measuring a workload on many shapes and devices, for training."""
 
 import math
+import threading
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+from . import engines
+from .engines import DeviceLost, Station
+from .errors import SetupError, warn
 from .measure.builder import parallel_builds
 from .measure.contract import Contract
 from .store import StoreChoice
+from .targets import Target
 from .tuning.ledger import Entry
 from .tuning.result import Trial
 from .tuning.resume import resume, stored_runs
@@ -23,36 +29,126 @@ def collect(
     shapes: Sequence[Shape],
     limit: int,
     store: StoreChoice,
+    *,
     seed: int = 0,
     on_trial: Callable[[Shape, Trial], object] = lambda *_: None,
     device: str | None = None,
+    engine: str = "local",
+    address: str | None = None,
+    target: str | None = None,
 ) -> int:
-    """Spend `limit` new trials, on the shapes that have fewest. Returns how many it could spend."""
+    """Spend `limit` new trials, evenly over the targets. Returns how many it could spend."""
+    shapes = list({to_json(shape): shape for shape in shapes}.values())
 
-    def session_for(shape: Shape, seed: int) -> Session:
-        case = workload.case(**shape, device=device)
-        return Session(
+    def session_for(index: int, station: Station | None) -> Session:
+        case = workload.case(**shapes[index], device=device)
+        session = Session(
             case.factory,
-            workload.space,
+            workload.space if case.space is None else case.space,
             contract=Contract(case.rtol),
             reference=case.reference,
             shape=case.shape,
-            name=workload.name,
+            name=workload.name or None,
             store=store,
             timeout_s=_TIMEOUT_S,
-            on_trial=lambda trial: on_trial(shape, trial),
+            on_trial=lambda trial: on_trial(shapes[index], trial),
+            station=station,
             model=False,
-            seed=seed,
+            seed=seed + index,
         )
+        session.journal.is_strict = True  # trials that are not saved are of no use here
+        return session
 
-    counts = [_stored_count(session_for(shape, seed)) for shape in shapes]
-    spent = 0
-    # The fullest shapes come first, so that what they cannot use is left for the others.
-    for done, index in enumerate(order := sorted(range(len(shapes)), key=lambda i: -counts[i])):
-        if share := _share([counts[i] for i in order[done:]], limit - spent):
-            with session_for(shapes[index], seed + index) as session:
-                spent += _spend(session, share)
-    return spent
+    kind = "cpu" if session_for(0, None).device == "cpu" else "gpu"
+    with engines.stations(engine, address, kind) as found:
+        chosen = [s for s in found if target is None or s.target.model == Target(target).model]
+        if not chosen:
+            raise SetupError(
+                f"there is no {target}, only {', '.join({s.target.name for s in found})}"
+            )
+        kinds = {station.target: station for station in chosen}
+        queues = {
+            station.target: _Queue(
+                [_stored_count(session_for(index, station)) for index in range(len(shapes))],
+                (limit + position) // len(kinds),
+            )
+            for position, station in enumerate(kinds.values())
+        }
+        stop = threading.Event()
+
+        def work(station: Station) -> None:
+            queues[station.target].serve(lambda index: session_for(index, station), stop)
+
+        _side_by_side(work, chosen, stop)
+    if any(queue.is_stranded for queue in queues.values()):
+        raise DeviceLost("every device of one kind was lost; the finished trials are stored")
+    return sum(queue.spent for queue in queues.values())
+
+
+def _side_by_side(
+    work: Callable[[Station], None], stations: list[Station], stop: threading.Event
+) -> None:
+    if len(stations) == 1:
+        return work(stations[0])  # here, where Ctrl-C reaches it at once
+    with ThreadPoolExecutor(len(stations)) as threads:
+        try:
+            list(threads.map(work, stations))
+        finally:
+            stop.set()
+
+
+class _Queue:
+    """The shapes of one target. Each is on one device at a time, so nothing is measured twice."""
+
+    def __init__(self, counts: list[int], trials: int) -> None:
+        self.spent, self._counts, self._left, self._busy = 0, counts, trials, 0
+        self._waiting = set(range(len(counts)))
+        self._changed = threading.Condition()
+
+    @property
+    def is_stranded(self) -> bool:
+        return bool(self._waiting and self._left)
+
+    def serve(self, session_for: Callable[[int], Session], stop: threading.Event) -> None:
+        while not stop.is_set() and (taken := self._take()):
+            index, share = taken
+            new: list[Entry] = []
+            is_done = False
+            try:
+                with session_for(index) as session:
+                    _spend(session, share, new, stop)
+                is_done = True
+            except DeviceLost as error:
+                return warn(f"{error}; any other device of its kind takes over its work")
+            except BaseException:
+                stop.set()
+                raise
+            finally:
+                self._give_back(index, share, sum(entry.run is not None for entry in new), is_done)
+
+    def _take(self) -> tuple[int, int] | None:
+        """A shape, and its part of the trials if they are to bring all shapes to one level."""
+        with self._changed:
+            # A device that is lost hands its work back, so the others wait for the end.
+            self._changed.wait_for(lambda: self.is_stranded or not self._busy)
+            while self.is_stranded:
+                # The fullest come first, so that what they cannot use is left for the others.
+                index = max(sorted(self._waiting), key=self._counts.__getitem__)
+                total = self._left + sum(self._counts[other] for other in self._waiting)
+                share = math.ceil(total / len(self._waiting)) - self._counts[index]
+                self._waiting.remove(index)
+                if share > 0:
+                    self._left, self._busy = self._left - share, self._busy + 1
+                    return index, share
+            return None
+
+    def _give_back(self, index: int, share: int, spent: int, is_done: bool) -> None:
+        with self._changed:
+            self._counts[index] += spent
+            self.spent, self._left = self.spent + spent, self._left + share - spent
+            self._busy -= 1
+            self._waiting |= set() if is_done else {index}
+            self._changed.notify_all()
 
 
 def _stored_count(session: Session) -> int:
@@ -60,22 +156,15 @@ def _stored_count(session: Session) -> int:
     return len({to_json(run.config) for run in runs})
 
 
-def _share(counts: list[int], trials: int) -> int:
-    """The first shape's part, if the trials are to bring all of these to one level."""
-    return max(0, math.ceil((trials + sum(counts)) / len(counts)) - counts[0]) if trials else 0
-
-
-def _spend(session: Session, trials: int) -> int:
+def _spend(session: Session, trials: int, new: list[Entry], stop: threading.Event) -> None:
     search, ledger = session.search, session.ledger
-    session.journal.is_strict = True  # trials that are not saved are of no use here
     resume(session.bench, ledger, search, search.size)
-    resumed = len(ledger.entries)
-    while left := resumed + trials - len(ledger.entries):
+    while (left := trials - len(new)) and not stop.is_set():
         count = min(left, max(2 * parallel_builds(), len(ledger.entries) // 4))
         # A quarter goes to likely winners, because labels are relative to a problem's best time.
-        configs = search._explore(count - count // 4) + search.ask(count // 4)
-        if not configs:
+        entries = list(map(Entry, search._explore(count - count // 4) + search.ask(count // 4)))
+        if not entries:
             break
-        session.measure([Entry(config) for config in configs])
+        new += entries
+        session.measure(entries)
     session.bench.mark_slow_spells(ledger)
-    return len(ledger.entries) - resumed

@@ -1,16 +1,18 @@
 """`rank_then_measure`: the whole loop."""
 
+import functools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal
 
-from .errors import OutOfBudget, warn
+from . import engines
+from .errors import OutOfBudget, SetupError, warn
 from .features import Extractor
 from .measure.builder import parallel_builds
 from .measure.contract import Contract
 from .paths import StrPath
-from .report.space import report_on
 from .space import Space
+from .space.coverage import report_on
 from .store import StoreChoice
 from .tuning.conclusion import conclude
 from .tuning.final import Final
@@ -50,6 +52,8 @@ def rank_then_measure(
     flush_l2: bool = True,
     tiles: Mapping[str, str] | None = None,
     extractors: Sequence[Extractor] = (),
+    engine: str = "local",
+    address: str | None = None,
     report_to: StrPath | None = None,
     on_trial: Callable[[Trial], object] | None = None,
 ) -> Result:
@@ -62,6 +66,7 @@ def rank_then_measure(
     """
     k, timeout_s = whole_number("k", k, least=1), positive_number("timeout_s", timeout_s)
     budget_s = math.inf if budget_s is None else positive_number("budget_s", budget_s)
+    engines.check_engine(engine, address)
     contract = Contract(rtol, atol, bool(exact), bool(fast_math), bool(flush_l2))
     if build_timeout_s is not None:
         build_timeout_s = positive_number("build_timeout_s", build_timeout_s)
@@ -83,7 +88,19 @@ def rank_then_measure(
     )
     vetting = Vetting(also_check, sanitize, contract, session.device)
     vetting.validate(session.first)
+    tune = functools.partial(_tune, session, vetting, k, baseline, budget_s, fresh, report_to)
+    return tune() if engine == "local" else _on_a_cluster(tune, session, engine, address)
 
+
+def _tune(
+    session: Session,
+    vetting: Vetting,
+    k: int,
+    baseline: Any,
+    budget_s: float,
+    fresh: bool,
+    report_to: StrPath | None,
+) -> Result:
     with session:
         bench, search, ledger = session.bench, session.search, session.ledger
         started, notes = session.stopwatch.started, []
@@ -117,6 +134,20 @@ def rank_then_measure(
         if report_to is not None:
             report.save(report_to)
         return conclude(bench, ledger, verdict, report, search.notes + notes + final.notes)
+
+
+def _on_a_cluster(
+    tune: Callable[[], Result], session: Session, engine: str, address: str | None
+) -> Result:
+    """On one device like the caller's. If it is lost, the next resumes from the stored trials."""
+    target = session.problem.target
+    with engines.stations(engine, address, target.kind or "cpu") as found:
+        for session.station in (station for station in found if station.is_like_this_host(target)):
+            try:
+                return tune()
+            except engines.DeviceLost as error:
+                warn(f"{error}; the search goes on if there is another {target.name}")
+    raise SetupError(f"the cluster has no {target.name} left, which is where the arrays are")
 
 
 def _round_size(k: int, done: int) -> int:

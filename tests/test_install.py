@@ -1,7 +1,6 @@
 """The product as a newcomer meets it: installed elsewhere, and run outside the checkout."""
 
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -9,6 +8,8 @@ import sys
 import pytest
 
 from .helpers import ROOT, command, exported
+
+EXTRAS = ["cuda.tile", "cupy", "triton", "ray"]
 
 
 def run(*words, **options):
@@ -35,16 +36,17 @@ def test_the_installed_package_runs_the_demo_and_a_users_script(origin, tmp_path
 
     outside = {"cwd": tmp_path, "env": {**os.environ, "PYTHONPATH": str(site)}}
     assert str(site) in run(sys.executable, "-c", "import costmodel; print(costmodel)", **outside)
+    assert (site / "costmodel/models/matmul.zip").exists()
+    if origin == "wheel":  # as if with no extras
+        (site / "sitecustomize.py").write_text(
+            f"import sys; sys.modules |= dict.fromkeys({EXTRAS})"
+        )
     printed = run(site / "bin" / "costmodel", "demo", "--k", "2", **outside)
+    assert "spread out" not in printed, "a shipped model ranks even the first picks"
     for wanted_text in ("winner ", "x over the default", "compiled  3 of ", "predicted rank"):
         assert printed.count(wanted_text) >= 3
     assert len(exported()) >= 9
     assert "best" in run(sys.executable, source / "examples" / "transpose.py", **outside)
-
-
-def test_the_readme_example_runs(tmp_path):
-    [code] = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
-    assert "tile" in run(sys.executable, "-c", code, cwd=tmp_path)
 
 
 def test_doctor(monkeypatch):

@@ -43,6 +43,8 @@ class Kernel(ABC):
     `returns` is what a call under `@autotune` gives back.
     """
 
+    is_portable = True  # whether its binary is all that another host needs to launch it
+
     def __init__(
         self,
         args: Sequence[Any] = (),

@@ -1,8 +1,7 @@
 """`costmodel collect`."""
 
 import collections
-import enum
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -10,12 +9,10 @@ from ..paths import default_store
 from .common import StoreOption, parse_shape, progress_bar
 
 
-class Engine(enum.StrEnum):
-    LOCAL = "local"
-
-
 def collect(
-    name: Annotated[str, typer.Argument(metavar="WORKLOAD", help="A bundled workload.")],
+    name: Annotated[
+        str, typer.Argument(metavar="WORKLOAD", help="A bundled one, or module:function.")
+    ],
     limit: Annotated[int, typer.Option(min=1, help="New trials, over all shapes.")] = 500,
     shape: Annotated[
         list[str] | None,
@@ -24,7 +21,11 @@ def collect(
     device: Annotated[
         str | None, typer.Option(help="cpu or cuda; by default a GPU if there is one.")
     ] = None,
-    engine: Engine = Engine.LOCAL,
+    engine: Annotated[Literal["local", "ray"], typer.Option(help="Where to measure.")] = "local",
+    address: Annotated[
+        str | None, typer.Option(help="Of a Ray cluster; by default one is started.")
+    ] = None,
+    target: Annotated[str | None, typer.Option(help="Only devices of this model.")] = None,
     seed: Annotated[int, typer.Option(min=0)] = 0,
     store: StoreOption = None,
 ) -> None:
@@ -34,17 +35,28 @@ def collect(
     from ..workloads import workload
 
     chosen, out = workload(name), terminal.console()
-    shapes = [chosen.check_shape(parse_shape(text)) for text in shape or ()] or chosen.shapes
+    shapes = (
+        [chosen.check_shape(parse_shape(text)) for text in shape or ()] or chosen.shapes or [{}]
+    )
     statuses: collections.Counter[str] = collections.Counter()
     with progress_bar(out) as bar:
-        task = bar.add_task(chosen.name, total=limit)
+        task = bar.add_task(name, total=limit)
 
         def on_trial(shape: Any, trial: Any) -> None:
             statuses[trial.status] += 1
-            bar.update(task, advance=1, description=f"{chosen.name} {terminal.fields(shape)}")
+            bar.update(task, advance=1, description=f"{name} {terminal.fields(shape)}")
 
         spent = collecting.collect(
-            chosen, shapes, limit, store or default_store(), seed, on_trial, device
+            chosen,
+            shapes,
+            limit,
+            store or default_store(),
+            seed=seed,
+            on_trial=on_trial,
+            device=device,
+            engine=engine,
+            address=address,
+            target=target,
         )
     by_status = "".join(f", {count:,} {status}" for status, count in statuses.most_common())
     out.print(f"{spent:,} new trials{by_status}")

@@ -19,6 +19,7 @@ def demo(
     from ..report import terminal
     from ..targets import Target
     from ..workloads import workload
+    from .summary import summary
 
     deadline, out = time.monotonic() + _TOTAL_S, terminal.console()
     try:
@@ -40,5 +41,5 @@ def demo(
                 budget_s=max(1, deadline - time.monotonic()) / (len(chosen.demo_shapes) - done),
                 on_trial=lambda _, task=task: bar.advance(task),
             )
-        out.print(terminal.summary(result))
+        out.print(summary(result))
     out.print("\n`costmodel export` prints the stored trials.")

@@ -1,5 +1,6 @@
 """`costmodel import` and `costmodel export`."""
 
+import contextlib
 import io
 import sys
 from pathlib import Path
@@ -18,9 +19,9 @@ def import_files(
     shape: Annotated[str | None, typer.Option(help="Their shape, as in m=512,n=64.")] = None,
     store: StoreOption = None,
 ) -> None:
-    """Add runs from Kernel Tuner caches, T4 files, Helion or AutoHeuristic logs, or plain CSV.
+    """Add runs from Kernel Tuner, T4, Helion or AutoHeuristic files, plain CSV or another store.
 
-    The files may be gzipped or zipped. If one cannot be read, nothing is stored.
+    Text files may be gzipped or zipped. If one cannot be read, nothing is stored.
     """
     from ..importers import Given, read_file
     from ..store import Store
@@ -31,9 +32,19 @@ def import_files(
             spellings = opened.names(kernel)
     names = (name and name.strip() for name in (kernel, target))
     given = Given(next(names), next(names), parse_shape(shape or ""), sorted(spellings))
-    harvests = [harvest for file in files for harvest in read_file(file, given)]
-    with Store(path, create=True) as opened, opened.writing():
-        added = [opened.add(harvest.runs) for harvest in harvests]
+    stores = [file for file in files if _is_database(file)]
+    if stores and (kernel or target or shape):
+        raise ValueError(
+            "a store names its own kernels, targets and shapes; leave those options out"
+        )
+    harvests = [one for file in files if file not in stores for one in read_file(file, given)]
+    with contextlib.ExitStack() as stack:
+        others = [stack.enter_context(Store(file)) for file in stores]
+        with Store(path, create=True) as opened, opened.writing():
+            added = [opened.add(harvest.runs) for harvest in harvests]
+            merged = [opened.add(other.runs()) for other in others]
+    for file, count in zip(stores, merged, strict=True):
+        print(f"{file}: a store with {count:,} new runs")
     for harvest, count in zip(harvests, added, strict=True):
         if not harvest.format:
             print(f"{harvest.name}: skipped, as it holds no results")
@@ -43,6 +54,13 @@ def import_files(
             f"{harvest.name}: {harvest.format} with {len(harvest.runs):,} runs, "
             f"{count:,} of them new{skipped}"
         )
+
+
+def _is_database(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with open(path, "rb") as file:
+        return file.read(16) == b"SQLite format 3\0"
 
 
 def export(

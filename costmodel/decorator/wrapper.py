@@ -68,7 +68,7 @@ def autotune(
                 entry = choose(found, args, kwargs, stream)
             made = factory(entry.config, *args, **kwargs)
             entry.calls += 1
-            if entry.is_plain and entry.calls % _WATCH_EVERY and isinstance(made, Kernel):
+            if type(made) is entry.plain_kind and entry.calls % _WATCH_EVERY:
                 made.run(entry.memo)
                 return made.returns
             return entry.run(as_kernels(made), stream)
@@ -96,7 +96,8 @@ class _Tuned:
 
     def __init__(self, pick: Pick, is_watched: bool) -> None:
         self.config, self._pick = pick.config, pick
-        self.calls, self._slow, self.is_stale, self.is_plain = 0, 0, False, False
+        self.calls, self._slow, self.is_stale = 0, 0, False
+        self.plain_kind: Any = None  # of a lone kernel that needs nothing but its launch
         self.memo: dict[Any, Any] = {}
         # Far beyond it, since an application's caches are colder than a benchmark's.
         self._limit_s = 3 * pick.seconds + 2e-4 if is_watched and pick.seconds else float("inf")
@@ -105,7 +106,7 @@ class _Tuned:
         device, started = self._pick.device, time.perf_counter()
         if device == "cpu":
             self._launch(kernels)
-            self.is_plain = len(kernels) == 1 and not kernels[0].zeroed
+            self.plain_kind = None if kernels[0].zeroed else type(kernels[0])
             self._slow = self._slow + 1 if time.perf_counter() - started > self._limit_s else 0
             self.is_stale = self._slow >= _SLOW_IN_A_ROW
         else:

@@ -17,6 +17,7 @@ from ..errors import OutOfBudget, TrialFailure
 from ..processes import Nursery, Worker
 from ..targets import Target, cpu
 from ..values import digest
+from .job import Job
 
 _MOST_AT_ONCE = 16
 _LOG_BYTES = 1 << 16
@@ -43,6 +44,9 @@ class LocalBuilder:
         self._timeout_s = timeout_s
         self._cache = Cache()
         self._idle_workers: queue.SimpleQueue[Worker] = queue.SimpleQueue()
+
+    def build_jobs(self, jobs: Sequence[Job]) -> list[Build]:
+        return self.build_all([job.kernels for job in jobs])
 
     def build_all(self, candidates: Sequence[Sequence[Kernel]]) -> list[Build]:
         # Threads are enough, because each only waits for a process.

@@ -3,7 +3,7 @@
 import functools
 import itertools
 import shutil
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -38,6 +38,9 @@ class Sanitizer:
     prefix: tuple[str, ...] = ()
     environment: dict[str, str] = field(default_factory=dict)
 
+    def worker(self, nursery: Nursery, make: Callable[[], object]) -> Worker:
+        return Worker(nursery, make, "runtime_error", self.prefix, self.environment)
+
 
 def sanitizers(device: str) -> list[Sanitizer]:
     if device == "cpu":
@@ -54,17 +57,18 @@ def sanitizers(device: str) -> list[Sanitizer]:
 class Runner:
     def __init__(
         self,
-        nursery: Nursery,
+        start_worker: Callable[[Callable[[], object]], Worker],
         device: str,
         timeout_s: float,
-        sanitizer: Sanitizer | None = None,
+        *,
+        sanitize: bool = False,
         flush_l2: bool = True,
     ) -> None:
         self.together: Collection[Program] = ()  # these stay loaded side by side
         self._timeout_s = timeout_s
-        how = sanitizer or Sanitizer()
-        make = functools.partial(Sandbox, device, timeout_s, sanitizer is not None, flush_l2)
-        self._start = lambda: Worker(nursery, make, "runtime_error", how.prefix, how.environment)
+        self._start = lambda: start_worker(
+            functools.partial(Sandbox, device, timeout_s, sanitize, flush_l2)
+        )
         self._worker = self._start()
         self._loaded: dict[int, Plan] = {}
         self._loads = 0

@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import dataclasses
+import functools
 import time
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -10,14 +11,13 @@ from typing import Any
 import xxhash
 
 from .. import cuda
+from ..engines import Station
 from ..errors import OutOfBudget, TrialFailure
-from ..measure.builder import LocalBuilder
 from ..measure.job import Job
 from ..measure.referee import Referee
 from ..measure.runner import Program, Runner
 from ..measure.timing import Timer
 from ..processes import Nursery
-from ..targets import Target
 from ..values import digest
 from .ledger import Entry, Ledger
 from .problem import Factory, call_factory, toolchain_of
@@ -51,7 +51,7 @@ class Bench:
         factory: Factory,
         referee: Referee,
         device: str,
-        target: Target,
+        station: Station,
         timeout_s: float,
         stopwatch: Stopwatch,
         build_timeout_s: float | None = None,
@@ -60,11 +60,16 @@ class Bench:
         self.device, self.timeout_s = device, timeout_s
         with contextlib.ExitStack() as stack:
             self.nursery = stack.enter_context(contextlib.closing(Nursery()))
-            self.builder = LocalBuilder(self.nursery, target, build_timeout_s or timeout_s)
+            self.builder = station.builder(self.nursery, build_timeout_s or timeout_s)
             stack.callback(self.builder.close)
             self.runner = stack.enter_context(
                 contextlib.closing(
-                    Runner(self.nursery, device, timeout_s, flush_l2=referee.contract.flush_l2)
+                    Runner(
+                        functools.partial(station.worker, self.nursery),
+                        station.device,
+                        timeout_s,
+                        flush_l2=referee.contract.flush_l2,
+                    )
                 )
             )
             self._cleanup = stack.pop_all()
@@ -116,7 +121,7 @@ class Bench:
         for entry, job in jobs:
             entry.details = self.provenance(job) | entry.details
         with self.stopwatch("compile"):
-            builds = self.builder.build_all([job.kernels for _, job in jobs])
+            builds = self.builder.build_jobs([job for _, job in jobs])
         for (entry, job), build in zip(jobs, builds, strict=True):
             entry.details.setdefault("compile_s", round(build.seconds, 4))
             with self.blaming(entry):

@@ -6,7 +6,7 @@ import platform
 
 from ..errors import TuningError
 from ..measure.job import make_job
-from ..report.space import SpaceReport
+from ..space.coverage import SpaceReport
 from ..store import StoredWinner
 from ..values import normalise_fields
 from . import replay

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..backends import Kernel, shipping
+from ..engines import LocalStation
 from ..errors import SetupError, StoreError, TrialFailure, explain
 from ..measure.contract import Contract
 from ..measure.job import Job
@@ -47,9 +48,10 @@ def reproduce(winner: StoredWinner) -> Reproduction:
     job = Job(kernels, plan, saved.contents, [kernel.identity() for kernel in kernels], "")
     contract = Contract(**winner.problem.context["contract"])
     referee = Referee(contract, tuple(saved.answer) if saved.answer else None)
-    target = Target.detect(plan.device)
+    station = LocalStation(plan.device)
+    target = station.target
     entry, now = Entry(winner.config, job=job), None
-    bench = Bench(lambda _: kernels, referee, plan.device, target, then["timeout_s"], Stopwatch())
+    bench = Bench(lambda _: kernels, referee, plan.device, station, then["timeout_s"], Stopwatch())
     with contextlib.closing(bench):
         bench.prepare([entry])
         with bench.blaming(entry):

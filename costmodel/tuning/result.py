@@ -10,7 +10,7 @@ from typing import Any
 from .. import cuda
 from ..arrays import device_index
 from ..backends import Kernel, Launch, chain
-from ..report.space import SpaceReport
+from ..space.coverage import SpaceReport
 from ..targets import Target
 
 

@@ -1,10 +1,13 @@
 """One problem on the bench: what tuning and collecting have in common."""
 
+import copy
+import dataclasses
 import math
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Self
 
 from ..backends import Kernel, as_kernels
+from ..engines import LocalStation, Station
 from ..measure.contract import Contract
 from ..measure.referee import Referee
 from ..model.sources import as_model
@@ -38,6 +41,7 @@ class Session:
         on_trial: Callable[[Trial], object] | None,
         build_timeout_s: float | None = None,
         ranks: bool = True,
+        station: Station | None = None,
         **ranking: Any,
     ) -> None:
         self.stopwatch = Stopwatch()
@@ -50,6 +54,8 @@ class Session:
         self.first, job = probe(factory, first_guesses(self.space, shape), contract)
         self.problem = problem_of(self.first, job, check_name(name), fields, contract)
         self.device = job.plan.device
+        self.station = station or LocalStation(self.device)
+        self.problem = dataclasses.replace(self.problem, target=self.station.target)
         self._is_readable = all(type(k).estimate is not Kernel.estimate for k in job.kernels)
         self._referee = Referee(contract, reference)
         self._referee.validate(job.plan)
@@ -68,9 +74,9 @@ class Session:
         problem, journal = self.problem, self.journal
         self.bench = Bench(
             self._factory,
-            self._referee,
+            copy.deepcopy(self._referee, {id(self._referee.expected): self._referee.expected}),
             self.device,
-            problem.target,
+            self.station,
             self._timeout_s,
             self.stopwatch,
             self._build_timeout_s,

@@ -1,9 +1,11 @@
 """The checks that only a would-be winner gets."""
 
 import contextlib
+import functools
 from collections.abc import Sequence
 from typing import Any
 
+from ..engines.station import JobBuilder
 from ..errors import TrialFailure
 from ..measure.builder import LocalBuilder
 from ..measure.contract import Contract
@@ -58,15 +60,20 @@ class Vetting:
             builder = LocalBuilder(bench.nursery, bench.builder.target, timeout_s, sanitize=True)
             with contextlib.closing(builder):
                 program = _build(bench, builder, job)
-            runner = Runner(bench.nursery, bench.device, timeout_s, sanitizer)
+            runner = Runner(
+                functools.partial(sanitizer.worker, bench.nursery),
+                bench.device,
+                timeout_s,
+                sanitize=True,
+            )
             with bench.stopwatch("check"), contextlib.closing(runner):
                 runner.check(program, 0, ())
                 runner.finish()
 
 
-def _build(bench: Bench, builder: LocalBuilder, job: Job) -> Program:
+def _build(bench: Bench, builder: JobBuilder, job: Job) -> Program:
     with bench.stopwatch("compile"):
-        [build] = builder.build_all([job.kernels])
+        [build] = builder.build_jobs([job])
     if build.failure:
         raise build.failure
     return Program(job.plan, job.contents, build.binaries)

@@ -3,6 +3,7 @@
 from importlib import import_module
 
 from .base import Case, Workload
+from .users import users_workload
 
 CUTILE = ("matmul_cutile", "softmax", "layer_norm", "attention", "transpose")
 FOR_GPU = (*CUTILE, "matmul_cuda", "convolution_cuda", "matmul_triton")
@@ -11,8 +12,11 @@ NAMES = tuple(_MODULES)
 
 
 def workload(name: str) -> Workload:
+    if ":" in name:
+        return users_workload(name)
     if name not in _MODULES:
-        raise ValueError(f"there is no workload {name!r}; choose from {', '.join(NAMES)}")
+        known = ", ".join(NAMES)
+        raise ValueError(f"there is no workload {name!r}; give module:function, or one of {known}")
     return import_module(f".{_MODULES[name]}", __name__).WORKLOAD
 
 

@@ -18,6 +18,7 @@ class Case:
     reference: Any
     shape: Mapping[str, Any] | None = None  # by default it is read from the arrays
     rtol: float | None = None
+    space: Any = None  # by default the workload's
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,8 @@ class Workload:
     shapes: Sequence[Mapping[str, Any]]  # to collect training runs on
 
     def check_shape(self, shape: Mapping[str, Any]) -> Mapping[str, Any]:
+        if not self.shapes:
+            return shape
         if shape.keys() != self.shapes[0].keys():
             raise ValueError(
                 f"a shape of {self.name} sets {', '.join(self.shapes[0])}, not {shape}"

@@ -36,6 +36,8 @@ class CuTileKernel(Kernel):
         self.kernel = kernel.replace_hints(**hints) if hints else kernel
         devices = {layout_of(array).device for array in arrays_in(self.args)}
         self.backend = dispatch.named(backend) if backend else dispatch.backend_for(devices)
+        # On a GPU the build reaches the launch through cuTile's cache on the same host.
+        self.is_portable = self.backend is not dispatch.BUILT_IN["cuda"]
         self.options = dict(dispatch.current_options() if options is None else options)
 
     @property

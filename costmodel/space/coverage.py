@@ -12,10 +12,11 @@ import numpy as np
 
 from ..errors import warn
 from ..paths import StrPath
-from ..space import Candidates, Space
-from ..space.pool import Pool
-from ..space.product import Parameter
 from ..values import digest, normalise_fields, to_json
+from .candidates import Candidates
+from .pool import Pool
+from .product import Parameter
+from .space import Space
 
 _LOW_COVERAGE = 0.5
 _MOST_VALUES = 256  # listed for one dimension

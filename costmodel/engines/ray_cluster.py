@@ -1,0 +1,215 @@
+"""The driver's side of the Ray engine. Only the driver calls factories and writes the store."""
+
+import contextlib
+import itertools
+import logging
+import os
+import socket
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from ..errors import OutOfBudget, SetupError, explain, import_extra, warn
+from ..measure.builder import Build
+from ..measure.job import Job
+from ..processes import Nursery
+from ..targets import Target
+from . import ray_remote
+from .station import DeviceLost
+
+_NAMESPACE = "costmodel"
+_START_S, _CONNECT_S, _POLL_S = 120, 5, 0.25
+
+
+@contextlib.contextmanager
+def ray_stations(address: str | None, kind: str) -> Iterator[list["RayStation"]]:
+    with _connected(address) as ray, contextlib.ExitStack() as stack:
+        nodes = {node["NodeID"]: node["Resources"] for node in ray.nodes() if node["Alive"]}
+        survey = ray.remote(num_cpus=0, max_retries=0)(ray_remote.native_build)
+        builds = _answers(ray, {node: survey.options(**_on(ray, node)).remote() for node in nodes})
+        builds = {node: build for node, build in builds.items() if nodes[node].get("CPU")}
+        own_compiler = ray_remote.native_build()[1]
+        actors: dict[tuple[str, int], Any] = {}
+        threading = {name: value for name, value in os.environ.items() if name.startswith("OMP_")}
+        for node in builds:
+            if kind == "cpu" and builds[node][1] != own_compiler:
+                warn(f"node {node:.8} is left out: its C compiler is not {own_compiler}")
+                continue
+            for number in range(1 if kind == "cpu" else int(nodes[node].get("GPU", 0))):
+                # The name keeps a second driver off the device.
+                how = {"name": f"{node}/{kind}{number}", "namespace": _NAMESPACE, **_on(ray, node)}
+                made = ray.remote(num_cpus=0, num_gpus=int(kind == "gpu"))(ray_remote.Device)
+                with contextlib.suppress(ValueError):
+                    actor = made.options(**how).remote(
+                        "cpu" if kind == "cpu" else "cuda:0", threading
+                    )
+                    stack.callback(ray.kill, actors.setdefault((node, number), actor))
+        targets = _answers(ray, {place: actor.target.remote() for place, actor in actors.items()})
+        if not targets:
+            raise SetupError(f"the Ray cluster has no free {kind.upper()} that can measure")
+        timing: set[str] = set()
+        yield [
+            RayStation(ray, actors[place], place[0], t, builds, timing)
+            for place, t in targets.items()
+        ]
+
+
+class RayStation:
+    def __init__(
+        self,
+        ray: Any,
+        actor: Any,
+        node: str,
+        target: Target,
+        builds: dict[str, Any],
+        timing: set[str],
+    ) -> None:
+        self.ray, self.actor, self.node, self.target = ray, actor, node, target
+        self.device = "cpu" if target.kind == "cpu" else "cuda:0"
+        self._builds, self._timing = builds, timing  # `timing` has the nodes whose CPU is in use
+
+    def builder(self, nursery: Nursery, timeout_s: float) -> "_Builder":
+        if self.device == "cpu":
+            self._timing.add(self.node)
+        return _Builder(self, nursery, timeout_s)
+
+    def worker(self, nursery: Nursery, make: Callable[[], object]) -> "_Worker":
+        return _Worker(self, nursery, make)
+
+    def is_like_this_host(self, target: Target) -> bool:
+        is_portable = self.device != "cpu" or self._builds[self.node] == ray_remote.native_build()
+        return self.target == target and is_portable
+
+    def building_nodes(self) -> list[str]:
+        """CPU code is built only on a like CPU, and never on one that is timing another kernel."""
+        return [
+            node
+            for node, build in self._builds.items()
+            if self.device != "cpu"
+            or node == self.node
+            or (build == self._builds[self.node] and node not in self._timing)
+        ]
+
+    def forget(self, node: str) -> None:
+        if node != self.node:
+            self._builds.pop(node, None)
+
+    def get(self, reference: Any, nursery: Nursery) -> Any:
+        while not self.ray.wait([reference], timeout=_POLL_S)[0]:
+            if time.monotonic() > nursery.deadline:
+                raise OutOfBudget
+        try:
+            return self.ray.get(reference)
+        except self.ray.exceptions.RayTaskError as error:
+            raise SetupError(f"a Ray node failed with {explain(error.cause)}") from error
+        except self.ray.exceptions.RayError as error:
+            raise DeviceLost(f"a Ray node was lost ({type(error).__name__})") from error
+
+
+class _Builder:
+    def __init__(self, station: RayStation, nursery: Nursery, timeout_s: float) -> None:
+        self.target, self._station, self._nursery = station.target, station, nursery
+        self._timeout_s, self._turns = timeout_s, itertools.count(hash(station.node) % 997)
+        self._task = station.ray.remote(num_cpus=1, max_retries=0)(ray_remote.build)
+
+    def build_jobs(self, jobs: Sequence[Job]) -> list[Build]:
+        station, nodes, builds = self._station, self._station.building_nodes(), []
+        places = [
+            nodes[next(self._turns) % len(nodes)]
+            if all(k.is_portable for k in job.kernels)
+            else station.node
+            for job in jobs
+        ]
+        started = list(map(self._start, jobs, places))
+        for job, node, reference in zip(jobs, places, started, strict=True):
+            try:
+                builds.append(station.get(reference, self._nursery))
+            except DeviceLost:
+                station.forget(node)
+                builds.append(station.get(self._start(job, station.node), self._nursery))
+        return builds
+
+    def close(self) -> None:
+        return
+
+    def _start(self, job: Job, node: str) -> Any:
+        task = self._task.options(**_on(self._station.ray, node))
+        return task.remote(job.plan, self.target, self._timeout_s)
+
+
+class _Worker:
+    """Stands for the worker process of the station's actor."""
+
+    def __init__(self, station: RayStation, nursery: Nursery, make: Callable[[], object]) -> None:
+        self._station, self._nursery, self.is_alive = station, nursery, True
+        station.actor.start.remote(make)
+
+    def request(self, method: str, *args: Any, limit_s: float) -> Any:
+        self.is_alive = False
+        sent = self._station.actor.request.remote(method, args, limit_s)
+        value, failure = self._station.get(sent, self._nursery)
+        if failure:
+            raise failure
+        self.is_alive = True
+        return value
+
+    def kill(self) -> None:
+        self.is_alive = False
+        self._station.actor.kill.remote()
+
+
+@contextlib.contextmanager
+def _connected(address: str | None) -> Iterator[Any]:
+    """A connection that the caller has made is used, and left open."""
+    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    if not address:
+        # Despite its name, this is what keeps Ray on loopback on any system.
+        os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
+    ray = import_extra("ray", "ray")
+    if ray.is_initialized():
+        yield ray
+        return
+    options = {"include_dashboard": False, "_node_ip_address": "127.0.0.1"}
+    if address:
+        _check_reachable(address)
+    try:
+        ray.init(
+            address or "local",
+            logging_level=logging.ERROR,
+            log_to_driver=False,
+            **{} if address else options,
+        )
+    except (ConnectionError, ValueError) as error:
+        raise SetupError(f"Ray cannot be reached: {error}") from error
+    try:
+        yield ray
+    finally:
+        ray.shutdown()
+
+
+def _check_reachable(address: str) -> None:
+    """Ray itself would retry for minutes."""
+    host, _, port = address.rpartition("://")[2].rpartition(":")
+    try:
+        if host and port.isdecimal():
+            socket.create_connection((host.strip("[]"), int(port)), _CONNECT_S).close()
+    except (OSError, OverflowError) as error:
+        raise SetupError(f"no Ray cluster answers at {address}: {error}") from error
+
+
+def _on(ray: Any, node: str) -> dict[str, Any]:
+    strategies = ray.util.scheduling_strategies
+    return {"scheduling_strategy": strategies.NodeAffinitySchedulingStrategy(node, soft=False)}
+
+
+def _answers(ray: Any, references: dict[Any, Any]) -> dict[Any, Any]:
+    """Of the nodes that give one in time."""
+    waiting, found = list(references.values()), {}
+    ready = ray.wait(waiting, num_returns=len(waiting), timeout=_START_S)[0] if waiting else []
+    for key, reference in references.items():
+        try:
+            if reference in ready:
+                found[key] = ray.get(reference)
+        except ray.exceptions.RayError as error:
+            warn(f"a Ray node is left out: {str(error).strip().splitlines()[-1]}")
+    return found

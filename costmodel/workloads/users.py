@@ -1,0 +1,41 @@
+"""A user's workload, named as `module:function`."""
+
+import inspect
+import os
+import pkgutil
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+from ..errors import explain
+from ..space import Space
+from .base import Case, Workload
+
+_KEYS = ("factory", "space", "reference", "shape", "rtol")
+
+
+def users_workload(name: str) -> Workload:
+    """The function takes a shape as keywords, and gives those of `rank_then_measure` as a dict."""
+    sys.path.insert(0, os.getcwd())
+    try:
+        function = pkgutil.resolve_name(name)
+        signature = inspect.signature(function)
+    except Exception as error:
+        raise ValueError(f"the workload {name} cannot be loaded: {explain(error)}") from error
+
+    def case(device: str | None = None, **shape: Any) -> Case:
+        given = shape | ({"device": device} if device else {})
+        try:
+            signature.bind(**given)
+        except TypeError as error:
+            raise ValueError(f"--shape does not fit {name}{signature}: {error}") from None
+        made = function(**given)
+        if not isinstance(made, Mapping) or not {"factory", "space"} <= made.keys() <= set(_KEYS):
+            raise ValueError(
+                f"{name} must return a dict with 'factory' and 'space', and at most "
+                f"{', '.join(_KEYS[2:])} besides, not {made!r:.100}"
+            )
+        fields: dict[str, Any] = {"reference": None, **made}
+        return Case(**fields)
+
+    return Workload("", Space(unused=[0]), {}, (), case, ())
