@@ -12,7 +12,7 @@ demo: .venv/.demo
 	$(BIN)/costmodel demo
 
 test: .venv/.test
-	$(BIN)/python -m pytest -q
+	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist worksteal
 
 # With the Python that has CuPy, so that it installs nothing. PARTS="tests times ranking runs"
 gpu-check:

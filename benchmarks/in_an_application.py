@@ -34,12 +34,13 @@ def call(_: Any) -> list[bool]:
     turns = [
         [
             timeit.timeit(text, number=5000, globals=names) * 200
-            for text in ("bump(x)", "np.add(x, y, out=x)")
+            for text in ("bump(x)", "np.add(x, y, out=x)", "x.__iadd__(1)")
         ]
         for _ in range(40)
     ]
-    ours, theirs = np.median(turns, axis=0)
+    ours, theirs, with_scalar = np.median(turns, axis=0)
     value = f"{ours:.2f} us, {ours / theirs:.1f} times NumPy's {theirs:.2f} us"
+    value += f" for x += y, and {ours / with_scalar:.1f} times x += 1"
     return [report("a tuned call", value, ours <= 10 * theirs)]
 
 

@@ -10,6 +10,10 @@ from costmodel import cuda
 
 from .helpers import ROOT, finished, leftovers
 
+# Tests start thousands of interpreters, and run side by side on few cores.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+os.environ["OMP_WAIT_POLICY"] = "passive"
+
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
 

@@ -126,11 +126,11 @@ def test_after_an_edit_the_finalists_are_checked_again_before_any_search(searche
 
 def test_a_time_that_no_longer_holds_is_noticed(searches, tmp_path):
     scale = scaler(SPACE[:2], slowdown=tmp_path / "slow")
-    for _ in range(300):
+    for _ in range(400):
         applied(scale)
     assert searches == [2]
     (tmp_path / "slow").touch()
-    for _ in range(300):
+    for _ in range(400):
         applied(scale)
     assert searches == [2, 2, 2]
 
@@ -211,6 +211,43 @@ def test_when_tuning_fails_the_baseline_runs_with_one_warning():
     assert len(caught) == 1
     with pytest.raises(cm.TuningError, match="runtime_error"):
         applied(scaler(SPACE[:1], SOURCE.replace("spin(WAIT", "abort(), (WAIT"), baseline=SPACE[0]))
+
+
+def test_a_winner_is_checked_again_where_arrays_overlap():
+    source = """#include <string.h>
+    #include <unistd.h>
+    void move(float *out, float *x) {
+        if (SAFE) usleep(200), memmove(out, x, 32);
+        else for (int i = 0; i < 8; i++) ((volatile float *)out)[i] = x[i];
+    }"""
+
+    @cm.autotune([0, 1], reference=lambda out, x: x)
+    def move(safe, out, x):
+        return cm.CKernel(source, "move", defines={"SAFE": safe}, args=(out, x), outputs=out)
+
+    whole = np.arange(24, dtype=np.float32)
+    move(whole[16:], whole[:8])
+    move(whole[4:12], whole[:8])
+    assert whole[4:12].tolist() == list(range(8))
+
+
+def test_a_new_reference_is_heeded_and_may_work_in_place():
+    scaler(SPACE[:1], reference=None)(np.ones(65, np.float32))
+    with pytest.raises(cm.TuningError, match="wrong_result"):
+        applied(scaler(SPACE[:1]), 65)
+    applied(scaler(reference=lambda x, by: np.multiply(x, by, out=x)))
+
+
+def test_no_fallback_does_what_was_forbidden():
+    space = cm.Space(wait=[0], step=[1, 4]).require(
+        lambda c, shape: shape["array0.0"] % c.step == 0
+    )
+    frozen = scaler(space, mode="frozen", baseline=SPACE[0])
+    applied(frozen, 8)
+    with pytest.raises(cm.TuningError, match="no baseline"):
+        applied(frozen, 6)
+    with pytest.raises(ValueError, match="read-only"):
+        frozen(np.frombuffer(bytes(48), np.float32))
 
 
 def test_the_memory_cache_is_bounded(monkeypatch):

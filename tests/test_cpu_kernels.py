@@ -289,6 +289,36 @@ def test_assertions_and_printing(capfd):
         cm.launch(1, noisy, (np.eye(2) * 5,))
 
 
+def test_code_that_never_runs_raises_nothing():
+    @ct.kernel
+    def guarded(x, parts, out, n):
+        tile, block = ct.load(x, 0, 8), ct.bid(0)
+        for _ in range(block, 2):
+            ct.store(out, block, ct.extract(tile, (block,), (4,)))
+        for _ in range(n):
+            for step in range(0, 8, n):
+                ct.store(out, step, ct.load(parts[5], 0, 4))
+
+    x, out = np.arange(8, dtype=np.float32), np.zeros(8, np.float32)
+    cm.launch(4, guarded, (x, [x], out, 0))
+    assert (out == x).all()
+
+
+def test_a_block_that_fails_frees_those_that_wait_for_it():
+    @ct.kernel
+    def chain(flags):
+        if ct.bid(0) == 0:
+            while ct.atomic_add(flags, 1, 0) == 0:
+                pass
+            ct.assert_(ct.load(flags, 0, ()) > 0, "never set")
+        ct.atomic_xchg(flags, 1, 1)
+        while ct.atomic_add(flags, 0, 0) == 0:
+            pass
+
+    with cm.backend_options(threads=2), pytest.raises(RuntimeError, match="never set"):
+        cm.launch(2, chain, (np.zeros(2, np.int32),))
+
+
 X = np.ones(8, np.float32)
 
 
@@ -301,6 +331,7 @@ X = np.ones(8, np.float32)
         (1, (X.astype(complex), X.copy(), 2.0, 8), "argument 1 of affine .* no dtype complex128"),
         (1, (X, X.copy(), 2**31, 8), "argument 3 is 2147483648, which does not fit in int32"),
         (1, (X, X.copy(), {}, 8), "argument 3 of affine cannot be passed"),
+        (1, (X, X.copy(), np.float32(2), 8), "not a NumPy float32"),
         (1, (X, X.copy(), 2.0, 6), "power of two"),
         ((1, -1), (X, X.copy(), 2.0, 8), "at least 0"),
         ((1, 1, 1, 1), (X, X.copy(), 2.0, 8), "one to three dimensions"),

@@ -170,6 +170,12 @@ def test_reductions_and_scans(dtype, shape):
     )
 
 
+def test_long_sums_of_16_bit_floats_lose_nothing_however_they_are_written():
+    both = "ct.reduce((x, x), 0, lambda a, b, c, d: (a + c, d + b), (0.0, 0.0))[1]"
+    texts = ["ct.sum(x)", "ct.reduce(x, 0, lambda a, b: b + a, 0.0)", both]
+    check(dict.fromkeys(texts, bfloat16(4096)), x=np.ones(4096, bfloat16))
+
+
 def test_reductions_pass_over_nan_unless_told():
     x = np.float32([[1, np.nan, 3, 2], [np.nan] * 4])
     expected = {"ct.max(x, 1)": np.float32([3, np.nan]), "ct.argmax(x, 1)": np.int32([2, 0])}

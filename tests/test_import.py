@@ -84,6 +84,7 @@ SAVED_AS = {
     "capitals": PLAIN.replace(PLAIN.split()[0], PLAIN.split()[0].upper()).replace(",ok", ",OK"),
     "title and empty rows": "Tuesday's runs\n\n" + PLAIN.replace("ok\n", "ok\n,,,,,,\n\n"),
     "floats": PLAIN.replace("512", "512.0").replace(",16,", ',"16",'),
+    "grouped digits": PLAIN.replace("1024", "1\N{NO-BREAK SPACE}024"),
     "gzip": gzip.compress(PLAIN.encode()),
     "zip": zipped(runs=PLAIN, notes="nothing here"),
 }

@@ -143,6 +143,11 @@ def test_groups_add_and_do_not_multiply():
     assert len(tried) == 9 + 8 + 8 and dict.fromkeys("abcdef", 1) in tried
 
 
+def test_groups_that_a_constraint_ties_together_are_not_stuck():
+    space = cm.Space(a=range(4), b=range(4)).require(lambda c: c.a == c.b).group("a").group("b")
+    assert len(drive(cm.Search(space), lambda c: 1 + c.a, 9)) == 4
+
+
 TEMPLATE = """\
 % if tune("staged", [False, True], group="memory"):
   % if tune("depth", [1, 2], group="memory") > 1:

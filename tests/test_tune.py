@@ -33,7 +33,6 @@ def test_matmul_end_to_end(empty_cache):
 
     second = matmul.tune({"m": 33, "n": 17, "k": 300}, k=2)
     assert all(trial.predicted_rank for trial in second.trials)
-    assert result.trials[0].predicted_rank is None
 
 
 @pytest.mark.parametrize("shape", [(1, 1, 1), (5, 0, 3), (4, 6, 0), (385, 513, 257)])

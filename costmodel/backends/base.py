@@ -7,6 +7,8 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, Protocol
 
+import numpy as np
+
 from ..arrays import arrays_in, fill_with_zeros, is_array, layout_of
 from ..errors import TrialFailure, TuningError
 from ..targets import Target
@@ -141,6 +143,11 @@ class Kernel(ABC):
         """Raise if arrays on these devices cannot reach this kind of kernel."""
         return
 
+    def check_writable(self) -> None:
+        for array in (*self.outputs, *self.inouts, *self.scratch, *self.zeroed):
+            if isinstance(array, np.ndarray) and not array.flags.writeable:
+                raise ValueError(f"{self.name} writes to an array that is read-only")
+
     def fast_math(self) -> list[str]:
         """The options that let the compiler change results."""
         return []
@@ -168,6 +175,7 @@ def chain(
     """One function that launches the kernels in order, each after clearing its `zeroed` arrays."""
     steps: list[Launch] = []
     for kernel, binary, arrays in zip(kernels, binaries, zeroed, strict=True):
+        kernel.check_writable()
         steps += [functools.partial(fill_with_zeros, array) for array in arrays]
         try:
             steps.append(kernel.bind(binary))

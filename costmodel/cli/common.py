@@ -1,5 +1,6 @@
 """Options and displays that several subcommands share."""
 
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -37,6 +38,8 @@ def read_histories(path: Path | None, kernel: str | None) -> dict[str, "History"
             raise ValueError(f"the store has no kernel {kernel!r}; it has: {', '.join(names):.500}")
         found = {name: History.of(store.times(name)) for name in names if kernel in (None, name)}
     if usable := {name: history for name, history in found.items() if history.is_instructive}:
+        for name in sorted(found.keys() - usable.keys()):
+            print(f"{name} is left out: it has no two runs to compare", file=sys.stderr)
         return usable
     cause = "no problem with runs of two configs, one of which passed" if names else "no runs"
     raise ValueError(f"the store {store.path} has {cause}; `collect` and `import` add some")

@@ -43,6 +43,7 @@ def deploy(
     data |= {"winners": [dataclasses.asdict(choice) for choice in choices], "selectors": selectors}
     # The innermost lists and objects go on one line. JSON has no raw newline inside a string.
     text = _FLAT.sub(lambda found: re.sub(r"\n *", " ", found[0]), json.dumps(data, indent=1))
+    out.parent.mkdir(parents=True, exist_ok=True)
     partial = out.with_name(f".{out.name}.part")
     partial.write_text(text + "\n")
     partial.replace(out)

@@ -143,12 +143,14 @@ class _Lowering:
 
     def _on_tile_extract(self, op: Any, block: Block) -> None:
         tile, *index = self._operands(op)
-        starts = windows.starts(block, index, op.result_var.get_type().shape)
+        starts = windows.inside(block, index, op.result_var.get_type().shape, tile.shape)
         self._add(block, "extract", [tile, *starts])
 
     def _on_tile_insert(self, op: Any, block: Block) -> None:
         tile, part, *index = self._operands(op)
-        self._add(block, "insert", [tile, part, *windows.starts(block, index, part.shape)])
+        self._add(
+            block, "insert", [tile, part, *windows.inside(block, index, part.shape, tile.shape)]
+        )
 
     def _on_loop(self, op: Any, block: Block) -> None:
         bounds = self._get([op.start, op.stop, op.step])
@@ -167,6 +169,8 @@ class _Lowering:
 
     def _on_make_partition_view(self, op: Any, block: Block) -> None:
         kind, tensor = op.result_var.get_type(), self._known[op.tensor_view.name]
+        if kind.padding_mode.name in _PADDINGS and tensor.base.dtype[1:] not in ir.FLOATS:
+            raise TypeError(f"{kind.padding_mode} needs an array of floats, {_place(op.loc)}")
         order, sparse = getattr(kind, "order", None), getattr(kind, "sparse_dim", None)
         axes = range(len(kind.tile_shape)) if order is None else order
         steps = getattr(kind, "traversal_steps", kind.tile_shape)

@@ -15,6 +15,14 @@ def starts(block: Block, index: Sequence[Value], steps: Sequence[int]) -> list[V
     ]
 
 
+def inside(
+    block: Block, index: Sequence[Value], part: Sequence[int], whole: Sequence[int]
+) -> list[Value]:
+    """Starts within a tile. They wrap, as cuda-tile may move an operation above its guard."""
+    triples = zip(starts(block, index, part), part, whole, strict=True)
+    return [block.map("and_", start, block.const(n - size, "int64")) for start, size, n in triples]
+
+
 @dataclass(frozen=True)
 class View:
     """Its axes are in the tile's order. An index may have a vector on one of them."""

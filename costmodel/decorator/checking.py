@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ..measure.contract import Contract
 from ..tuning.ledger import Entry
 from ..tuning.session import Session
+from ..tuning.vetting import Vetting
 from .situation import Situation
 
 _LAUNCHES = range(2)
@@ -20,7 +20,7 @@ def first_that_passes(now: Situation, configs: Sequence[Any]) -> Any:
     session = Session(
         now.factory,
         list(configs),
-        contract=Contract(**{n: options[n] for n in Contract.__dataclass_fields__ if n in options}),
+        contract=now.contract,
         reference=options["reference"],
         shape=now.shape,
         name=now.name,
@@ -29,6 +29,8 @@ def first_that_passes(now: Situation, configs: Sequence[Any]) -> Any:
         on_trial=None,
         ranks=False,
     )
+    further = options.get("also_check", ()), options.get("sanitize", False)
+    vetting = Vetting(*further, now.contract, session.device)
     with session:
         bench, referee = session.bench, session.bench.referee
 
@@ -37,6 +39,7 @@ def first_that_passes(now: Situation, configs: Sequence[Any]) -> Any:
             with bench.blaming(entry):
                 if entry.program:
                     bench.check(entry, _LAUNCHES)
+                    vetting.vet(bench, entry)
             if entry.failure:
                 entry.details["check"] = referee.method
                 session.ledger.add(entry)

@@ -68,7 +68,8 @@ class Chooser:
     def _stored(self, now: Situation) -> tuple[Any, float | None] | None:
         for choice in self._known(now, call=now.call):
             for config in now.legal([choice.config] if choice.key == now.key else []):
-                if choice.details["code"] == now.code_of(config):
+                is_checked = now.reference_code in (None, choice.details.get("reference"))
+                if is_checked and choice.details["code"] == now.code_of(config):
                     return config, choice.seconds
         return None
 

@@ -36,6 +36,8 @@ class Settings:
         winners: StrPath | None,
         options: dict[str, Any],
     ) -> "Settings":
+        if not callable(factory):
+            raise TypeError("autotune needs a space, as in @autotune(space), above a factory")
         inspect.signature(rank_then_measure).bind(factory, space, **options)
         whole_number("k", options.get("k", 1), least=1)
         parameters = list(inspect.signature(factory).parameters.values())
@@ -61,6 +63,21 @@ class Settings:
         return self.own_winners or os.environ.get("COSTMODEL_WINNERS") or None
 
 
+def with_defaults(
+    function: Callable[..., Any], signature: inspect.Signature, args: Any, kwargs: Any
+) -> tuple[Any, Any]:
+    """The call's arguments, with the factory's defaults if the function cannot do without them."""
+    try:
+        inspect.signature(function).bind(*args, **kwargs)
+    except TypeError:
+        bound = signature.bind(*args, **kwargs)
+        bound.apply_defaults()
+        return bound.args, bound.kwargs
+    except ValueError:  # a builtin, which has no signature
+        pass
+    return args, kwargs
+
+
 def _checked(what: str, mode: Any) -> str:
     if str(mode).strip().lower() not in MODES:
         raise ValueError(f"{what} must be one of {', '.join(MODES)}, not {mode!r}")
@@ -69,7 +86,14 @@ def _checked(what: str, mode: Any) -> str:
 
 def _extra_key(key: Key, signature: inspect.Signature) -> Callable[[Any, Any], str] | None:
     if callable(key):
-        return lambda args, kwargs: to_json(normalise(key(*args, **kwargs)))
+        has_defaults = any(p.default is not p.empty for p in signature.parameters.values())
+
+        def computed(args: Any, kwargs: Any) -> str:
+            if has_defaults:
+                args, kwargs = with_defaults(key, signature, args, kwargs)
+            return to_json(normalise(key(*args, **kwargs)))
+
+        return computed
     names, order = [key] if isinstance(key, str) else list(key), list(signature.parameters)
     if unknown := [name for name in names if name not in order]:
         raise ValueError(f"key names {unknown[0]!r}, but the arguments are: {', '.join(order)}")

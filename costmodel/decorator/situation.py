@@ -1,21 +1,29 @@
 """One call that has not been seen before, as a tuning problem. Nothing is copied or compiled."""
 
 import functools
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from .. import cuda
-from ..arrays import arrays_in, device_index, layout_of
+from ..arrays import arrays_in, device_index, is_array, layout_of
 from ..backends import Kernel, as_kernels
+from ..backends.identity import describe
 from ..errors import SetupError, TuningError, explain
 from ..search import Search, check_shape
-from ..space import Candidates, Space, as_list, candidates_of, first_guesses
+from ..space import Candidates, Config, Space, as_list, candidates_of, first_guesses
 from ..store import Choice, Journal
 from ..targets import Target, properties_of
-from ..tuning.problem import as_config, name_of, problem_arrays, shape_of, toolchain_of
+from ..tuning.problem import (
+    as_config,
+    name_of,
+    problem_arrays,
+    refuse_fast_math,
+    shape_of,
+    toolchain_of,
+)
 from ..values import digest, normalise, normalise_fields
 from .keys import describe_call
-from .settings import Settings
+from .settings import Settings, with_defaults
 
 
 class Situation:
@@ -23,12 +31,14 @@ class Situation:
         bound = settings.signature.bind(*args, **kwargs)
         bound.apply_defaults()
         self._settings, self._args, self._kwargs = settings, args, kwargs
+        self.contract = settings.contract
         options, space = settings.options, self._resolved(settings.space)
         self.space = space if isinstance(space, Space) else as_list(space)
         self.journal = Journal(options.get("store"))
         given = self._resolved(options.get("shape"))
 
         kernels = self._first_kernels(given)
+        refuse_fast_math(kernels, settings.contract)
         layouts = [layout_of(array) for k in kernels for array in arrays_in(k.args)]
         layouts += [layout_of(array) for array in arrays_in([args, kwargs])]
         self.device = max((layout.device for layout in layouts), default="cpu")
@@ -61,7 +71,9 @@ class Situation:
     @functools.cached_property
     def options(self) -> dict[str, Any]:
         """For `rank_then_measure`."""
-        reference = self._resolved(self._settings.options.get("reference"))
+        # On copies, in case it works in place.
+        given = self._settings.options.get("reference")
+        reference = self._resolved(given, _copied)
         return {
             **self._settings.options,
             "name": self.name,
@@ -76,7 +88,20 @@ class Situation:
     @functools.cached_property
     def baseline(self) -> Any:
         given = self._resolved(self._settings.options.get("baseline"))
-        return None if given is None else as_config(given, self.candidates, self.space)
+        baseline = None if given is None else as_config(given, self.candidates, self.space)
+        if baseline is not None and isinstance(self.space, Space):
+            known = {"shape": Config(self.shape), "target": self.target}
+            for constraint in (c for c in self.space._constraints if c.needs):
+                if not constraint.test(
+                    baseline, **{name: known[name] for name in constraint.needs}
+                ):
+                    return None
+        return baseline
+
+    @property
+    def reference_code(self) -> str | None:
+        given = self._settings.options.get("reference")
+        return None if given is None else digest(describe(getattr(given, "__code__", given)))
 
     def search(self) -> Search:
         options = self._settings.options
@@ -110,6 +135,7 @@ class Situation:
         details |= {
             "code": self.code_of(config),
             "space": self.space_digest,
+            "reference": self.reference_code,
             "toolchain": self._toolchain,
         }
         about = self.name, self.target.model, self.shape, normalise_fields(config)
@@ -121,8 +147,13 @@ class Situation:
         with cuda.on_stream(stream, device_index(self.device), uses_torch=self.uses_torch):
             return bool(cuda.cupy().cuda.get_current_stream().is_capturing())
 
-    def _resolved(self, given: Any) -> Any:
-        return given(*self._args, **self._kwargs) if callable(given) else given
+    def _resolved(self, given: Any, prepare: Callable[[Any], Any] = lambda value: value) -> Any:
+        if not callable(given):
+            return given
+        args, kwargs = with_defaults(given, self._settings.signature, self._args, self._kwargs)
+        return given(
+            *map(prepare, args), **{name: prepare(value) for name, value in kwargs.items()}
+        )
 
     def _first_kernels(self, shape: Mapping[str, Any] | None) -> tuple[Kernel, ...]:
         errors = []
@@ -136,6 +167,13 @@ class Situation:
             else:
                 return as_kernels(made)
         raise TuningError(f"the factory refused every config: {explain(errors[0])}") from errors[0]
+
+
+def _copied(value: Any) -> Any:
+    if type(value) in (list, tuple):
+        return type(value)(map(_copied, value))
+    copy = is_array(value) and (getattr(value, "clone", None) or getattr(value, "copy", None))
+    return copy() if copy else value
 
 
 @functools.cache

@@ -1,6 +1,7 @@
 """The decorator, and the path that every call takes."""
 
 import functools
+import itertools
 import os
 import threading
 import time
@@ -14,11 +15,12 @@ from ..arrays import DATA_OFFSET, device_index, fill_with_zeros, word_at
 from ..backends import Kernel, as_kernels
 from ..paths import StrPath
 from .chooser import Chooser, Pick
-from .keys import Key, describe_into
+from .keys import Key, describe_into, overlaps, reaches_of
 from .settings import Settings
 
+_NDARRAY = np.ndarray  # looking it up in NumPy would cost a fiftieth of a call
 _MOST_KEPT = 1024
-_WATCH_EVERY = 16  # calls
+_WATCH_EVERY = 32  # calls
 _SLOW_IN_A_ROW = 8
 # One search at a time, or they would disturb each other. A reference may call a tuned function.
 _locks = [threading.RLock()]
@@ -47,28 +49,38 @@ def autotune(
         chooser, extra_key = Chooser(settings), settings.extra_key
         takes_stream = "stream" in settings.signature.parameters
         tuned: dict[Hashable, _Tuned] = {}
+        layouts: dict[Hashable, list[tuple[int, int]]] = {}
 
         @functools.wraps(factory)
         def call(*args: Any, **kwargs: Any) -> Any:
             parts: list[Any] = []
-            places, stream = set(), None
+            places, stream = [], None
             for value in args:
-                if type(value) is np.ndarray:
+                if type(value) is _NDARRAY:
                     address = word_at(id(value) + DATA_OFFSET).value
                     parts += value.dtype, value.shape, value.strides, address & 15
-                    places.add(address)
+                    places.append(address)
+                elif type(value) in (int, float):
+                    parts.append(type(value))
                 else:
                     describe_into(value, parts, places)
             if kwargs:
                 stream = kwargs.get("stream") if takes_stream else kwargs.pop("stream", None)
                 describe_into({n: v for n, v in kwargs.items() if n != "stream"}, parts, places)
-            found = (*parts, len(places), extra_key and extra_key(args, kwargs))
-            entry = tuned.get(found)
+            if len(places) > 1:
+                if (reaches := layouts.get(layout := tuple(parts))) is None:
+                    if len(layouts) >= _MOST_KEPT:
+                        layouts.clear()
+                    named = {name: value for name, value in kwargs.items() if name != "stream"}
+                    reaches = layouts[layout] = reaches_of([args, named])
+                parts.append(overlaps(places, reaches))
+            if extra_key:
+                parts.append(extra_key(args, kwargs))
+            entry = tuned.get(found := tuple(parts))
             if entry is None or entry.is_stale:
                 entry = choose(found, args, kwargs, stream)
-            made = factory(entry.config, *args, **kwargs)
-            entry.calls += 1
-            if type(made) is entry.plain_kind and entry.calls % _WATCH_EVERY:
+            made = entry.factory(*args, **kwargs) if kwargs else entry.factory(*args)
+            if type(made) is entry.plain_kind and next(entry.unwatched):
                 made.run(entry.memo)
                 return made.returns
             return entry.run(as_kernels(made), stream)
@@ -78,7 +90,9 @@ def autotune(
                 entry = tuned.get(found)
                 if entry is None or entry.is_stale:
                     pick = chooser.choose(args, kwargs, stream, is_stale=entry is not None)
-                    entry = _Tuned(pick, is_watched=entry is None)
+                    entry = _Tuned(
+                        functools.partial(factory, pick.config), pick, is_watched=entry is None
+                    )
                     if pick.is_final:
                         if len(tuned) >= _MOST_KEPT:
                             del tuned[next(iter(tuned))]
@@ -94,9 +108,10 @@ def autotune(
 class _Tuned:
     """A chosen config. On a CPU, it notices when the time that it won with no longer holds."""
 
-    def __init__(self, pick: Pick, is_watched: bool) -> None:
-        self.config, self._pick = pick.config, pick
-        self.calls, self._slow, self.is_stale = 0, 0, False
+    def __init__(self, factory: Callable[..., Any], pick: Pick, is_watched: bool) -> None:
+        self.factory, self._pick = factory, pick
+        self._slow, self.is_stale = 0, False
+        self.unwatched = itertools.cycle([True] * (_WATCH_EVERY - 1) + [False])
         self.plain_kind: Any = None  # of a lone kernel that needs nothing but its launch
         self.memo: dict[Any, Any] = {}
         # Far beyond it, since an application's caches are colder than a benchmark's.
@@ -116,6 +131,7 @@ class _Tuned:
 
     def _launch(self, kernels: Sequence[Kernel]) -> None:
         for position, kernel in enumerate(kernels):
+            kernel.check_writable()
             for array in kernel.zeroed:
                 fill_with_zeros(array)
             kernel.run(

@@ -17,6 +17,7 @@ _LINES_ABOVE = 50
 _LONGEST_HEADER = 1 << 17
 _FRACTION = re.compile(r"[+-]?\d*([.,])\d+(e[+-]?\d+)?", re.I | re.A)
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}(\1\d{3})*", re.A)
+_SPACED = re.compile(r"[+-]?[1-9]\d{0,2}([ \xa0\u202f\u2009'\u2019]\d{3})+([.,]\d+)?", re.A)
 _NUMBER = re.compile(r"[+-]?((\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?|inf(inity)?)", re.I | re.A)
 
 
@@ -81,18 +82,25 @@ class Sheet:
         return float(cell.replace(",", "."))
 
     def value(self, harvest: Harvest, cell: str, column: int) -> Any:
+        if _SPACED.fullmatch(cell):
+            if " " in cell:
+                self._refuse_unclear(harvest, cell, column)
+            return normalise(re.sub(r"[^\d.,+-]", "", cell).replace(",", "."))
         if grouped := _THOUSANDS.fullmatch(cell):
             mark, is_single = grouped[1], not grouped[2]
             if is_single and self._decimal_marks == {mark}:
                 return normalise(cell.replace(",", "."))
             if mark == "," or "," in self._decimal_marks:
-                harvest.refuse(
-                    f"{self.header[column]} is {cell!r}, which can be read in more than one way; "
-                    "write numbers without thousands separators, and lists in brackets"
-                )
+                self._refuse_unclear(harvest, cell, column)
         elif "," in cell and _FRACTION.fullmatch(cell) and "," in self._decimal_marks:
             return normalise(cell.replace(",", "."))
         return normalise(cell)
+
+    def _refuse_unclear(self, harvest: Harvest, cell: str, column: int) -> None:
+        harvest.refuse(
+            f"{self.header[column]} is {cell!r}, which can be read in more than one way; "
+            "write numbers without thousands separators, and lists in brackets"
+        )
 
     @functools.cached_property
     def _decimal_marks(self) -> set[str]:

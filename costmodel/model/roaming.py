@@ -65,7 +65,7 @@ class RoamingRanker:
         leaders = np.array([pool.met[index] for _, index in passed[:_LEADERS]], np.int32)
         if not len(leaders):
             if not self._turns or self._told:
-                return self._untaken(pool.sample())
+                return self._untaken(pool.sample_or_first())
             leaders = self._start()[None]
         near = np.vstack([leaders[:1], self._promising, leaders[1:]])
         if not self._turns:
@@ -74,7 +74,10 @@ class RoamingRanker:
             if len(fresh := self._untaken(pool.within(group, leaders[0], near))):
                 return fresh
             self._turns.exhausted()
-        return leaders[:0]
+        if not pool.are_groups_tied:
+            return leaders[:0]
+        self._turns = None  # a constraint may allow a move only in two groups at once
+        return self._fresh()
 
     def _start(self) -> np.ndarray:
         """What the other groups are set to during the first one's turn."""

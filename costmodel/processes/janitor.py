@@ -17,9 +17,15 @@ _PATIENCE_S = 5
 
 
 def main(parent: str, marker: str, folder: str) -> None:
-    # A forked copy of the parent may hold the pipe open, so its id is watched too.
-    while not select.select([sys.stdin], [], [], 0.25)[0] and os.getppid() == int(parent):
-        pass
+    # As an orphan it survives a supervisor, such as Ray, that kills the parent with its children.
+    if os.fork():
+        os._exit(0)
+    with contextlib.suppress(psutil.Error):
+        # A forked copy of the parent may hold the pipe open, so the process is watched too.
+        watched = psutil.Process(int(parent))
+        while watched.is_running() and watched.status() != psutil.STATUS_ZOMBIE:
+            if select.select([sys.stdin], [], [], 0.25)[0]:
+                break
     deadline = time.monotonic() + _PATIENCE_S
     while _kill_marked(marker) and time.monotonic() < deadline:
         time.sleep(0.01)

@@ -44,7 +44,7 @@ class Nursery:
         self._janitor = subprocess.Popen(
             [sys.executable, "-P", script, str(os.getpid()), self._marker, str(self.folder)],
             stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,  # which ends when it has finished
             env={**os.environ, "PYTHONPATH": str(Path(psutil.__file__).parents[1])},
             start_new_session=True,
         )

@@ -1,5 +1,7 @@
 """A read-only dict whose keys are also attributes."""
 
+import functools
+import operator
 from typing import Any, NoReturn
 
 from ..values import config_key, digest, normalise_fields
@@ -32,6 +34,14 @@ class Config(dict[str, Any]):
 
     __setitem__ = __delitem__ = __ior__ = _refuse
     clear = pop = popitem = setdefault = update = _refuse
+
+
+@functools.lru_cache(maxsize=256)
+def config_class(names: tuple[str, ...]) -> type[Config]:
+    """For configs with just these keys. Its attributes are several times faster to read."""
+    fields = {name: property(operator.itemgetter(name)) for name in names if name[:2] != "__"}
+    quick = {"__slots__": (), "__getattribute__": dict.__getattribute__}
+    return type("Config", (Config,), fields | quick)
 
 
 def config_id(config: Any) -> str:

@@ -83,6 +83,16 @@ class Pool:
                 break
         return np.vstack(found)
 
+    def sample_or_first(self) -> np.ndarray:
+        """Where legal configs are very rare, those found at the start may be all that are known."""
+        return rows if len(rows := self.sample()) else self._sample
+
+    @property
+    def are_groups_tied(self) -> bool:
+        groups = [set(self.product.columns(group)) for group in self.groups.values()]
+        spans = (sum(bool(group & set(columns)) for group in groups) for columns, _ in self._tied)
+        return not self.counts.is_exact or max(spans, default=0) > 1
+
     def around(self, leaders: np.ndarray) -> np.ndarray:
         """Legal configs a few steps away: to the next value, to any, or to another leader's."""
         rng, counts = self._rng, [len(p.values) for p in self.product.parameters.values()]

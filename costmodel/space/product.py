@@ -13,7 +13,7 @@ import numpy as np
 
 from ..columns import ABSENT, Column, Table
 from ..values import normalise, to_json
-from .config import Config
+from .config import Config, config_class
 
 _CHUNK = 50_000
 
@@ -82,7 +82,8 @@ class Product:
 
     def config(self, row: Sequence[int]) -> Config:
         pairs = zip(self.parameters.items(), row, strict=True)
-        return Config((name, p.values[code]) for (name, p), code in pairs if code >= 0)
+        fields = {name: p.values[code] for (name, p), code in pairs if code >= 0}
+        return config_class(tuple(fields))(fields)
 
     def row_of(self, fields: Mapping[str, Any]) -> np.ndarray | None:
         """None if these normalised values are no combination of this product."""

@@ -65,7 +65,9 @@ class Template:
             if choices is not None:
                 declared = _Declared(_distinct(name, choices), group)
                 if known.setdefault(name, declared).values != declared.values:
-                    raise ValueError(f"{name!r} is declared twice, with different values")
+                    raise ValueError(
+                        f"{name!r} is declared with different values at different times"
+                    )
             elif name not in used:
                 raise ValueError(f"{name!r} is used before its values are declared")
             used[name] = None

@@ -1,5 +1,6 @@
 """Learning the problem from one call of the factory, before anything is compiled."""
 
+import dataclasses
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -13,7 +14,7 @@ from ..measure.job import Job, make_job
 from ..space import Candidates, Config, Space
 from ..store import Problem
 from ..targets import Target
-from ..values import digest, fields_of, is_number, normalise, normalise_fields
+from ..values import digest, fields_of, is_number, normalise, normalise_fields, to_json
 from .result import Trial
 
 Factory = Callable[[Any], Any]
@@ -29,13 +30,17 @@ def call_factory(factory: Factory, config: Any, contract: Contract) -> Job:
     except Exception as error:
         raise TrialFailure("compile_error", f"the factory raised {explain(error)}") from error
     kernels = as_kernels(made)
+    refuse_fast_math(kernels, contract)
+    return make_job(kernels)
+
+
+def refuse_fast_math(kernels: Iterable[Kernel], contract: Contract) -> None:
     for kernel in kernels if not contract.fast_math else ():
         if options := kernel.fast_math():
             raise ValueError(
                 f"{kernel.name} is built with {options[0]}, which lets the compiler change "
                 "results; pass fast_math=True to allow it"
             )
-    return make_job(kernels)
 
 
 def probe(factory: Factory, configs: Iterable[Any], contract: Contract) -> tuple[Any, Job]:
@@ -86,10 +91,16 @@ def as_config(baseline: Any, candidates: Candidates, space: Space | list[Any]) -
     if (own := candidates.own(baseline)) is not None:
         return own
     if not isinstance(space, Space):
-        return baseline
-    config, wanted = Config(fields_of(baseline)), set(space._product.names)
-    needed = {name for name in wanted if space._own(name).parent is None}
-    if not needed <= set(config) <= wanted:
+        is_record = dataclasses.is_dataclass(space[0]) or hasattr(space[0], "_fields")
+        return type(space[0])(**baseline) if is_record and isinstance(baseline, dict) else baseline
+    config = Config(fields_of(baseline))
+    wanted = {
+        name
+        for name, p in space._product.parameters.items()
+        if p.parent is None
+        or (p.parent in config and to_json(normalise(config[p.parent])) in p.parent_values)
+    }
+    if set(config) != wanted:
         raise ValueError(f"baseline must set exactly {', '.join(sorted(wanted))}, not {baseline!r}")
     return config
 

@@ -10,7 +10,7 @@ import numpy as np
 from ...arrays import DATA_OFFSET, is_array, is_inexact, layout_of
 from .prototype import OPAQUE, Parameter
 
-_pointer_at = ctypes.c_void_p.from_address
+_NDARRAY, _pointer_at = np.ndarray, ctypes.c_void_p.from_address
 
 
 def convert(entry: str, parameters: Sequence[Parameter], args: Sequence[Any]) -> list[Any]:
@@ -37,29 +37,34 @@ class Caller:
         self, entry: str, parameters: Sequence[Parameter], function: Callable[..., Any]
     ) -> None:
         self._entry, self._parameters, self._function = entry, parameters, function
-        # For each argument, the dtype or number that it had, and a number's C value.
-        self._last: list[tuple[Any, Any]] = [(self, None)] * len(parameters)
+        # For each argument of the last call: its position, its type, and its dtype or value.
+        self._last: tuple[list[tuple[int, Any, Any]], list[Any]] = [], []
 
     def call(self, args: Sequence[Any]) -> None:
-        values = []
-        for value, (before, converted) in zip(args, self._last):  # noqa: B905, as strict is slower
-            if type(value) is np.ndarray and value.dtype is before and converted is None:
-                values.append(_pointer_at(id(value) + DATA_OFFSET))
-            elif value is before or (
-                type(value) is int and type(before) is int and value == before
-            ):
-                values.append(converted)
+        before, converted = self._last
+        if converted and len(args) == len(converted):
+            values = converted.copy()
+            for position, kind, known in before:
+                if type(value := args[position]) is not kind:
+                    break
+                if kind is _NDARRAY:
+                    if value.dtype is not known:
+                        break
+                    values[position] = _pointer_at(id(value) + DATA_OFFSET)
+                elif value is not known and (kind is not int or value != known):
+                    break
             else:
-                break
-        if not len(values) == len(args) == len(self._last):
-            values = convert(self._entry, self._parameters, args)
-            self._last = [
-                (value.dtype, None)
-                if type(value) is np.ndarray
-                else (value if type(value) in (int, float) else self, c)
-                for value, c in zip(args, values, strict=True)
-            ]
+                self._function(*values)
+                return
+        values = convert(self._entry, self._parameters, args)
+        self._last = [_remembered(*pair) for pair in enumerate(args)], values
         self._function(*values)
+
+
+def _remembered(position: int, value: Any) -> tuple[int, type | None, Any]:
+    if type(value) is np.ndarray:
+        return position, np.ndarray, value.dtype
+    return (position, type(value), value) if type(value) in (int, float) else (position, None, None)
 
 
 def _pointer(parameter: Parameter, value: Any) -> Any:

@@ -57,13 +57,13 @@ class CKernel(SourceKernel):
         return functools.partial(library.load(binary, self.entry), *arguments)
 
     def run(self, memo: dict[Any, Any]) -> None:
-        last = memo.get(CKernel)
+        last = memo.get("last")
         if not last or last[0] != self._given:
             binary = self._built(memo, repr(self.identity()))
             caller = Caller(
                 self.entry, library.parameters_of(binary), library.load(binary, self.entry)
             )
-            last = memo[CKernel] = self._given, caller.call
+            last = memo["last"] = self._given, caller.call
         last[1](self.args)
 
     def _searching(self, folder: Path) -> list[str]:

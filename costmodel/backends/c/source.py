@@ -35,8 +35,11 @@ class SourceKernel(Kernel):
         zeroed: Any = (),
         returns: Any = None,
     ) -> None:
-        Kernel.__init__(self, args, outputs, inouts, scratch, zeroed, returns)
-        self._given = source, entry, dict(defines) if defines else None, flags and copy.copy(flags)
+        if type(args) is tuple:
+            self.args, self.returns, self._roles = args, returns, (outputs, inouts, scratch, zeroed)
+        else:
+            super().__init__(args, outputs, inouts, scratch, zeroed, returns)
+        self._given = source, entry, {**defines} if defines else None, flags and copy.copy(flags)
 
     @property
     def entry(self) -> str:

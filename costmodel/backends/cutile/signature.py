@@ -8,6 +8,8 @@ import io
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from ...arrays import Layout, is_array, layout_of
 from . import adapter
 
@@ -95,6 +97,8 @@ def _constraint(value: Any, annotation: Any, alignment: int) -> Any:
     if isinstance(value, list):
         element = _array(value, annotation.list and annotation.list.element, alignment)
         return compilation.ListConstraint(element, alias_groups=(), elements_may_alias=True)
+    if isinstance(value, np.generic) and not isinstance(value, float):
+        raise TypeError(f"cuTile takes Python's numbers and not a NumPy {value.dtype}; use .item()")
     if annotation.constant or not isinstance(value, int | float):
         return compilation.ConstantConstraint(value)
     if isinstance(value, bool | float):

@@ -94,11 +94,12 @@ def _loop(tiles: Tiles, op: Op) -> None:
     header, counter = "for (;;)", code.name("i")
     if op["is_counted"]:
         start, stop, step = (tiles.variables[bound] for bound in op.operands[count:])
-        tiles.fail_if(
-            f"{step} <= 0 && {start} != {stop}", "the step of a range must be positive", op
-        )
-        header = f"for (int64_t {counter} = {start}; {counter} < {stop}; {counter} += {step})"
+        tiles.fail_if(f"{step} < 0 && {start} > {stop}", "the step of a range must be positive", op)
+        test = f"{step} > 0 && {counter} < {stop}"
+        header = f"for (int64_t {counter} = {start}; {test}; {counter} += {step})"
     with code.scope(header):
+        if not op["is_counted"]:  # it may be waiting for a block that has failed
+            code.line("if (__atomic_load_n(status, __ATOMIC_RELAXED)) return 0;")
         for slot, parameter in zip([*slots, _Slot(counter)], body.parameters, strict=False):
             slot.stand_for(tiles, parameter)
         emit_block(tiles, body, carried=slots)

@@ -124,8 +124,9 @@ def fence(tiles: Tiles, op: Op) -> None:
 
 def list_item(tiles: Tiles, op: Op) -> None:
     table, length, index = (tiles.variables[operand] for operand in op.operands)
-    tiles.fail_if(f"(uint64_t){index} >= {length}", "the index is outside the list", op)
+    # cuda-tile may move this above its guard, so an index outside the list gives an empty array.
+    is_inside = f"(uint64_t){index} < {length}"
     for position, value in enumerate(op.results):
         ctype = scalars.ctype(value.dtype)
-        word = f"({ctype}){table}[{index} * {len(op.results)} + {position}]"
+        word = f"({ctype})({is_inside} ? {table}[{index} * {len(op.results)} + {position}] : 0)"
         tiles.variables[value] = tiles.code.variable(ctype, word)

@@ -15,7 +15,8 @@ from .tiles import Tiles
 
 _LARGEST_SCRATCH = 1 << 30
 _TEMPLATE = """{headers}
-static int block(const int64_t *words, const int32_t *block_id, char *scratch, int is_aliased) {{
+static int block(const int64_t *words, const int32_t *block_id, char *scratch, int is_aliased,
+        const int *status) {{
     const int64_t *block_count = words + GRID;
 {body}
     return 0;

@@ -7,8 +7,6 @@ from .tiles import Buffer, Tiles
 
 def elementwise(tiles: Tiles, op: Op) -> None:
     value, code = op.result, tiles.code
-    if op.kind == "extract":
-        _check_inside(tiles, op, op.operands[0], value, op.operands[1:])
     if value.size == 1:
         text = tiles.computed(op, ("0",) * len(value.shape))
         tiles.variables[value] = code.variable(scalars.ctype(value.dtype), text)
@@ -59,17 +57,7 @@ def cat(tiles: Tiles, op: Op) -> None:
 
 def insert(tiles: Tiles, op: Op) -> None:
     whole, part, *starts = op.operands
-    _check_inside(tiles, op, whole, part, starts)
     result = tiles.fill(tiles.allocate(op.result), whole)
     corner = result.at([tiles.variables[start] for start in starts])
     tiles.fill(Buffer(f"(&{corner})", result.strides), part)
     tiles.define(op.result, result)
-
-
-def _check_inside(tiles: Tiles, op: Op, whole: Value, part: Value, starts: list[Value]) -> None:
-    outside = [
-        f"(uint64_t){tiles.variables[start]} > {extent - size}"
-        for start, extent, size in zip(starts, whole.shape, part.shape, strict=True)
-    ]
-    if outside:
-        tiles.fail_if(" || ".join(outside), f"the index of {op.kind} is outside the tile", op)

@@ -1,8 +1,9 @@
 """Rewrites that leave the code generator fewer cases."""
 
-from ..ir import Block, Function, Op
+from ..ir import Block, Function, Op, Value
 
 _NARROW = ("float16", "bfloat16")
+_ARITHMETIC = ("add", "sub", "mul", "fma", "min", "max")
 
 
 def simplify(function: Function) -> Function:
@@ -11,11 +12,11 @@ def simplify(function: Function) -> Function:
 
 
 def plain_combiner(op: Op) -> str | None:
-    """The function of a reduction or scan whose block does nothing else."""
+    """The function of a reduction or scan whose block does nothing else, in either order."""
     [block] = op.blocks
     match block.ops:
         case [Op("map", operands, results) as only, Op("yield", yielded)]:
-            if operands == block.parameters and yielded == results and not only["flush"]:
+            if set(operands) == set(block.parameters) and yielded == results and not only["flush"]:
                 return str(only["fn"])
     return None
 
@@ -29,14 +30,22 @@ def _widen(block: Block) -> None:
     for op in ops:
         for inner in op.blocks:
             _widen(inner)
-        is_sum = op.kind in ("reduce", "scan") and plain_combiner(op) in ("add", "mul")
-        if not (is_sum or op.kind == "mma") or op.result.dtype not in _NARROW:
+        narrow = [value for value in op.results if value.dtype in _NARROW]
+        if not narrow or not (op.kind == "mma" or _is_arithmetic(op)):
             block.ops.append(op)
             continue
         for inner in op.blocks:
-            for value in (*inner.parameters, inner.ops[0].result):
-                value.dtype = "float32"
-        operands = [*op.operands[:-1], block.cast(op.operands[-1], "float32")]
-        wide = block.add(op.kind, operands, "float32", op.result.shape, **op.attributes)
-        block.ops[-1].blocks = op.blocks
-        block.ops.append(Op("map", [wide], op.results, {"fn": "cast"}))
+            for value in (*inner.parameters, *(v for step in inner.ops for v in step.results)):
+                value.dtype = "float32" if value.dtype in _NARROW else value.dtype
+        kept = op.operands[:2] if op.kind == "mma" else []  # they are floats in memory already
+        summed = op.operands[len(kept) :]
+        operands = kept + [block.cast(v, "float32") if v.dtype in _NARROW else v for v in summed]
+        wide = {value: Value("float32", value.shape) for value in narrow}
+        results = [wide.get(value, value) for value in op.results]
+        block.ops.append(Op(op.kind, operands, results, op.attributes, op.blocks, op.place))
+        block.ops += [Op("map", [wide[value]], [value], {"fn": "cast"}) for value in narrow]
+
+
+def _is_arithmetic(op: Op) -> bool:
+    steps = op.blocks[0].ops[:-1] if op.kind in ("reduce", "scan") else None
+    return steps is not None and all(step["fn"] in _ARITHMETIC for step in steps)

@@ -5,7 +5,8 @@
 enum { THREADS, SCRATCH_KEY, GRID, ARGUMENTS = GRID + 3 }; /* positions among the words */
 enum { ALIGNMENT = 64, STACK_BYTES = 16384, OUT_OF_MEMORY = -1 };
 
-static int block(const int64_t *words, const int32_t *block_id, char *scratch, int is_aliased);
+static int block(const int64_t *words, const int32_t *block_id, char *scratch, int is_aliased,
+        const int *status);
 
 typedef struct { int64_t first, end; } Span;
 
@@ -44,7 +45,7 @@ static __attribute__((noinline)) void run_blocks(const int64_t *words, int64_t s
     for (int64_t first; !failure && (first = __atomic_fetch_add(next, chunk, 0)) < blocks;) {
         int32_t id[3] = {first % width, first / width % height, first / width / height};
         for (int64_t left = MIN(chunk, blocks - first); left && !failure; left--) {
-            failure = block(words, id, scratch, is_aliased);
+            failure = block(words, id, scratch, is_aliased, status);
             if (++id[0] == width && (id[0] = 0, ++id[1] == height)) id[1] = 0, id[2]++;
         }
     }
