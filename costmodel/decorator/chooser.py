@@ -85,7 +85,7 @@ class Chooser:
             return config
         ranked = now.legal(
             deployed.load(self._settings.winners).ranking(now.name, now.target.model, now.shape)
-        )
+        )[:_PREDICTED]
         if not ranked and mode == "predict":
             ranked = now.search()._favourites(_PREDICTED, or_any=now.baseline is None)
         if ranked and self._settings.options.get("reference") is None:

@@ -28,7 +28,9 @@ class Deployed:
                 node = selector["tree"]
                 while isinstance(node, dict):
                     node = node["then" if holds(node["if"], shape) else "else"]
-                return [selector["configs"][name] for name in node.split()]
+                return [
+                    selector["configs"][name] for name in f"{node} {selector['otherwise']}".split()
+                ]
         return []
 
 

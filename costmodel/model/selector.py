@@ -19,6 +19,7 @@ _SHAPES = 2000
 _MOST_CONFIGS = 400
 _MOST_LEAVES, _LEAST_GAIN = 150, 2e-5  # of the mean score
 _RANKED = 6  # configs in a leaf, in case the first are illegal for a shape
+_SPARE = 32  # and for all leaves, in case all of those are
 _THRESHOLDS = 24
 _SMALL_SPACE = 64
 Test = list[Any]  # as `decorator.deployed.holds` reads it
@@ -44,7 +45,13 @@ def distil(prior: Prior, target: str) -> dict[str, Any]:
         scores.append(mean / max(mean.max(), 1e-9))
     names: dict[int, str] = {}
     tree = _grown(np.array(scores), list(_tests(shapes)), names)
-    return {"configs": {name: configs.record(row) for row, name in names.items()}, "tree": tree}
+    otherwise = _named(_ranking(np.array(scores), _SPARE), names)
+    used = {name: configs.record(row) for row, name in names.items()}
+    return {"configs": used, "tree": tree, "otherwise": otherwise}
+
+
+def _named(rows: list[int], names: dict[int, str]) -> str:
+    return " ".join(names.setdefault(row, f"c{len(names) + 1}") for row in rows)
 
 
 def _is_swept(prior: Prior, own: list[int]) -> bool:
@@ -101,7 +108,7 @@ def _grown(scores: np.ndarray, tests: list[tuple[Test, np.ndarray]], names: dict
 
     def add_leaf(rows: np.ndarray, parent: dict[str, Any], side: str) -> None:
         totals, yes = scores[rows].sum(0), answers[:, rows] @ scores[rows]
-        parent[side] = _ranking(scores[rows])
+        parent[side] = _ranking(scores[rows], _RANKED)
         if len(tests):
             gains = yes.max(1) + (totals - yes).max(1) - totals.max()
             heapq.heappush(
@@ -119,16 +126,16 @@ def _grown(scores: np.ndarray, tests: list[tuple[Test, np.ndarray]], names: dict
 
     def labelled(node: Any) -> Any:
         if isinstance(node, list):
-            return " ".join(names.setdefault(row, f"c{len(names) + 1}") for row in node)
+            return _named(node, names)
         return node | {side: labelled(node[side]) for side in ("then", "else")}
 
     return labelled(root["then"])
 
 
-def _ranking(scores: np.ndarray) -> list[int]:
+def _ranking(scores: np.ndarray, count: int) -> list[int]:
     """Each next config is the best for the shapes that none before it can run on."""
     chosen: list[int] = []
-    for _ in range(min(_RANKED, scores.shape[1])):
+    for _ in range(min(count, scores.shape[1])):
         appeal = scores[~scores[:, chosen].any(1)].sum(0) + 1e-3 * scores.sum(0)
         appeal[chosen] = -1
         chosen.append(int(appeal.argmax()))

@@ -58,7 +58,7 @@ class CKernel(SourceKernel):
 
     def run(self, memo: dict[Any, Any]) -> None:
         last = memo.get("last")
-        if not last or last[0] != self._given:
+        if last is None or last[0] != self._given:
             binary = self._built(memo, repr(self.identity()))
             caller = Caller(
                 self.entry, library.parameters_of(binary), library.load(binary, self.entry)
