@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 import costmodel as cm
 from costmodel.space import constraints
+from costmodel.space.coverage import report_on
 from costmodel.values import config_key
 
 from .helpers import ROOT, Doubling
@@ -107,6 +108,14 @@ def test_declaring_an_order_helps():
         )
 
     assert found(cm.Space(word=words).ordered("word")) == 1 < found(cm.Space(word=words))
+
+
+def test_the_report_tells_ordered_from_categorical():
+    space = cm.Space(mode=[0, 1], size=[1, 2], word=["a", "b"], pair=[[1, 2]]).categorical("mode")
+    search = cm.Search(space)
+    report = report_on("k", space, search._candidates, [], {})
+    assert [d.kind for d in report.dimensions] == ["categorical", "ordered", "categorical", "list"]
+    assert len(drive(search, lambda c: 1 + c.mode, 9)) == 8
 
 
 HUGE = cm.Space({f"p{i}": range(10) for i in range(12)})

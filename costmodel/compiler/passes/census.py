@@ -53,10 +53,6 @@ class Census:
     operations: float = 0  # on tiles, with every turn of a loop counted
     footprint_bytes: int = 0  # the tiles that the largest loop body loads or computes on
 
-    @property
-    def intensity(self) -> float:
-        return (self.mma_flops + self.other_flops) / max(1, self.loaded_bytes + self.stored_bytes)
-
 
 def take_census(function: Function, words: Iterable[Sequence[Any]], grid: Sequence[int]) -> Census:
     """`words` has the values of each argument, with None for what is not known."""
