@@ -2,12 +2,11 @@
 
 import contextlib
 import os
-import uuid
 from pathlib import Path
 
 import xxhash
 
-from .paths import cache_folder
+from .paths import cache_folder, write_whole
 
 _DEFAULT_LIMIT_MB = 1024
 _CHECKSUM_BYTES = 16
@@ -37,14 +36,9 @@ class Cache:
         return blob
 
     def put(self, key: str, blob: bytes) -> None:
-        partial = self.folder / f"{uuid.uuid4().hex}.part"
         with contextlib.suppress(OSError):
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            try:
-                partial.write_bytes(xxhash.xxh3_128_digest(blob) + blob)
-                partial.replace(self.folder / key)
-            finally:
-                partial.unlink(missing_ok=True)
+            write_whole(self.folder / key, xxhash.xxh3_128_digest(blob) + blob)
 
     def trim(self) -> None:
         """Drop the entries that were used longest ago until the rest fit."""

@@ -1,6 +1,7 @@
 """Where the store and the caches live."""
 
 import os
+import uuid
 from pathlib import Path
 
 import platformdirs
@@ -15,6 +16,16 @@ def default_store() -> Path:
 def cache_folder() -> Path:
     home = _home()
     return home / "cache" if home else platformdirs.user_cache_path("costmodel")
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    """A reader finds the old file or the new one, and never a part of it."""
+    partial = path.with_name(f".{uuid.uuid4().hex}.part")
+    try:
+        partial.write_bytes(content)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
 
 
 def _home() -> Path | None:

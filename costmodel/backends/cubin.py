@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from .. import cuda
-from ..errors import TrialFailure
+from ..errors import SetupError, TrialFailure
 from ..targets import Target
 from ..values import whole_number
 from .base import Launch
@@ -25,6 +25,14 @@ def as_extents(what: str, given: Any, least: int) -> Extents:
         raise ValueError(f"{what} must have one to three dimensions, not {given!r}")
     x, y, z, *_ = *(whole_number(f"each {what} dimension", n, least=least) for n in extents), 1, 1
     return x, y, z
+
+
+def require_gpu_arrays(kernel: str, devices: set[str]) -> None:
+    if "cpu" in devices or not devices:
+        raise SetupError(
+            f"{kernel} runs on an NVIDIA GPU, so all of its arrays must be there; "
+            "pass CuPy arrays or CUDA tensors"
+        )
 
 
 def resources_of(cubin: bytes, symbol: str | None = None) -> dict[str, int]:

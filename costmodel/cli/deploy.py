@@ -8,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+from ..paths import write_whole
 from .common import KernelOption, StoreOption, open_store
 
 _FLAT = re.compile(r"[\[{][^\[\]{}]*[\]}]")
@@ -44,7 +45,5 @@ def deploy(
     # The innermost lists and objects go on one line. JSON has no raw newline inside a string.
     text = _FLAT.sub(lambda found: re.sub(r"\n *", " ", found[0]), json.dumps(data, indent=1))
     out.parent.mkdir(parents=True, exist_ok=True)
-    partial = out.with_name(f".{out.name}.part")
-    partial.write_text(text + "\n")
-    partial.replace(out)
+    write_whole(out, f"{text}\n".encode())
     print(f"wrote {out}: {len(choices):,} winners and {len(selectors):,} selectors")

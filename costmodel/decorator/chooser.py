@@ -140,11 +140,7 @@ def _remember(now: Situation, result: Result, how: str) -> tuple[Any, float]:
     best = result.best
     passed = sorted((t for t in result.trials if t.seconds), key=lambda trial: trial.seconds or 0)
     finalists = [normalise_fields(c) for c in (best.config, *(t.config for t in passed))]
-    ranked = [
-        t.seconds or math.inf
-        for t in result.trials
-        if t is not result.baseline and t != result.baseline
-    ]
+    ranked = [t.seconds or math.inf for t in result.trials if t != result.baseline]
     needed = next(
         (i for i, s in enumerate(ranked, 1) if s < _GOOD_ENOUGH * best.seconds), len(ranked)
     )

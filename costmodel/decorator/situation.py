@@ -183,7 +183,5 @@ def _target_of(device: str) -> Target:
 
 def _digest_of(space: Space | list[Any]) -> str:
     return (
-        space._digest()
-        if isinstance(space, Space)
-        else digest(normalise([normalise_fields(c) for c in space]))
+        space._digest() if isinstance(space, Space) else digest(list(map(normalise_fields, space)))
     )

@@ -2,7 +2,6 @@
 
 import io
 import json
-import uuid
 import zipfile
 import zlib
 from pathlib import Path
@@ -12,6 +11,7 @@ import numpy as np
 
 from ..columns import Column, Table
 from ..features import Recipe
+from ..paths import write_whole
 from ..store import Problem
 from ..targets import Target, properties_of
 from .history import History
@@ -33,12 +33,7 @@ class ModelError(ValueError):
 def save(model: Model, path: Path) -> None:
     check_replaceable(path)
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{uuid.uuid4().hex}.part")
-    try:
-        partial.write_bytes(to_bytes(model))
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    write_whole(path, to_bytes(model))
 
 
 def check_replaceable(path: Path) -> None:

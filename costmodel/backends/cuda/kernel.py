@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ...arrays import dtype_named
-from ...errors import SetupError, TrialFailure
+from ...errors import TrialFailure
 from ...values import is_number, whole_number
 from .. import binary as binaries
 from .. import cubin
@@ -66,11 +66,7 @@ class CudaKernel(SourceKernel):
         return {"nvrtc": nvrtc.version()}
 
     def check_devices(self, devices: set[str]) -> None:
-        if "cpu" in devices or not devices:
-            raise SetupError(
-                f"the CUDA kernel {self.name!r} runs on an NVIDIA GPU, so all of its arrays must "
-                "be there; pass CuPy arrays or CUDA tensors"
-            )
+        cubin.require_gpu_arrays(f"the CUDA kernel {self.name!r}", devices)
 
     def fast_math(self) -> list[str]:
         return [flag for flag in self.flags if _FAST_MATH.fullmatch(flag.replace(" ", "="))]

@@ -9,7 +9,6 @@ import numpy as np
 
 from ... import cuda
 from ...arrays import arrays_in
-from ...errors import SetupError
 from ...values import fields_of, normalise
 from .. import binary as binaries
 from .. import cubin
@@ -59,11 +58,7 @@ class TritonKernel(Kernel):
         return {"triton": adapter.triton().__version__}
 
     def check_devices(self, devices: set[str]) -> None:
-        if "cpu" in devices or not devices:
-            raise SetupError(
-                f"the Triton kernel {self.name!r} runs on an NVIDIA GPU, so all of its arrays "
-                "must be there; pass CuPy arrays or CUDA tensors"
-            )
+        cubin.require_gpu_arrays(f"the Triton kernel {self.name!r}", devices)
 
     def build(self, builder: Builder) -> bytes:
         # Triton keeps its own cache of builds.
