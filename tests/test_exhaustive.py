@@ -37,7 +37,8 @@ def test_it_takes_all_that_cuda_tile_does():
 
 def test_results_are_cuda_tiles_own_and_outputs_are_not_compared(capsys):
     result = search([1, 48, 256], by=lambda tile: tile, hints_fn=lambda _: {"occupancy": 2})
-    assert isinstance(result, ct.tune.TuningResult) and result.best.config == 256
+    assert isinstance(result, ct.tune.TuningResult)
+    assert result.best == min(result.successes, key=lambda one: one.mean_us)
     assert {one.config for one in result.successes} == {1, 256}
     assert result.best.mean_us > 0 and result.best.num_samples > 1
     [(config, kind, message)] = result.failures
