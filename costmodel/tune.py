@@ -25,6 +25,10 @@ from .tuning.vetting import Vetting
 from .values import positive_number, whole_number
 
 _SEARCH_SHARE = 0.8  # of budget_s; the rest is for the final
+_FEW_LEGAL = (
+    "the search ended early: the constraints leave so little of the space that it found no more "
+    "legal configs; give them as a list, or split a constraint into several"
+)
 
 
 def rank_then_measure(
@@ -120,6 +124,8 @@ def _tune(
                 with session.stopwatch("rank"):
                     configs = search.ask(min(left, _round_size(k, k - left)))
                 if not configs:
+                    if not search._candidates.counts.is_exact:
+                        notes.append(_FEW_LEGAL)
                     break
                 session.measure([Entry(c, search.predicted_rank(c)) for c in configs])
         except OutOfBudget:

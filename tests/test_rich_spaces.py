@@ -146,6 +146,23 @@ def test_a_count_that_is_out_of_reach_is_an_estimate():
         cm.Search(HUGE.require(lambda c: c.p0 > 9, "never"))
 
 
+def test_legal_configs_too_rare_to_draw_are_still_searched():
+    space = HUGE.require(lambda c: c.p0 >= 2)
+    for i in range(11):  # which leaves one config in twenty million
+        space = space.require(lambda c, i=i: c[f"p{i}"] <= c[f"p{i + 1}"])
+    search = cm.Search(space)
+    tried = drive(search, lambda c: 1 + abs(c.p3 - 4) + abs(c.p9 - 7), 20)
+    assert len(tried) == 20 <= search.size
+    assert all(list(c.values()) == sorted(c.values()) and c.p0 >= 2 for c in tried)
+    assert len({c.p3 for c in tried}) >= 3
+
+
+def test_a_search_that_runs_out_of_legal_configs_says_so():
+    space = HUGE.require(lambda c: sum(c.values()) == 0)
+    result = cm.rank_then_measure(lambda _: cm.Call(int), space, k=3)
+    assert len(result.trials) == 1 and "found no more legal configs" in result.notes[0]
+
+
 def test_groups_add_and_do_not_multiply():
     space = cm.Space(dict.fromkeys("abcdef", range(3))).group("a", "b").group("c", "d")
     tried = drive(cm.Search(space), lambda c: 1 + sum(abs(v - 1) for v in c.values()), 1000)

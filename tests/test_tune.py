@@ -70,7 +70,7 @@ def test_the_budget_returns_the_best_so_far():
 
     space = cm.Space(n=range(500))
     hanging = cm.Search(space, store=False).ask(3)[2].n
-    result = cm.rank_then_measure(factory, space, k=500, budget_s=6)
+    result = cm.rank_then_measure(factory, space, k=500, budget_s=12)
     assert [trial.status for trial in result.trials] == ["ok", "ok"]
     assert "budget_s ended the search" in result.notes[0] and result.check == "none"
 

@@ -65,7 +65,7 @@ class RoamingRanker:
         leaders = np.array([pool.met[index] for _, index in passed[:_LEADERS]], np.int32)
         if not len(leaders):
             if not self._turns or self._told:
-                return self._untaken(pool.sample_or_first())
+                return self._untaken(pool.sample())
             leaders = self._start()[None]
         near = np.vstack([leaders[:1], self._promising, leaders[1:]])
         if not self._turns:

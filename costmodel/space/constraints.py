@@ -35,11 +35,19 @@ class Counts:
     def legal(self) -> int:
         return self.total - sum(count for _, count in self.removed)
 
+    def at_least(self, legal: int) -> "Counts":
+        """An estimate cannot be below the number of legal configs that have been seen."""
+        removed, short = list(self.removed), legal - self.legal
+        if short > 0:
+            last = max(position for position, (_, count) in enumerate(removed) if count)
+            removed[last] = removed[last][0], removed[last][1] - short
+        return Counts(self.total, removed, self.is_exact)
+
     def emptiness(self) -> str:
         causes = "; ".join(f"{c.reason!r} removed {count}" for c, count in self.removed)
         if self.is_exact:
             return f"the space is empty: {causes}"
-        return f"none of {_SAMPLE:,} random configs is legal; by that estimate, {causes}"
+        return f"no legal config was found; by an estimate from {_SAMPLE:,} random ones, {causes}"
 
 
 class Sieve:

@@ -12,7 +12,10 @@ from .space import Space
 
 _SAMPLE = 1500
 _MOVES = 2500
-_ATTEMPTS = 60  # samples to draw before giving up on a space that is nearly all illegal
+_ENOUGH = 50  # legal configs in a sample
+_ATTEMPTS = 20  # samples to draw before walking from the legal configs that are known
+_CLIMBS = 150
+_WALKERS, _FIRST_MOVES, _LATER_MOVES = 100, 600, 40
 
 
 def groups_of(space: Space) -> dict[str, frozenset[str]]:
@@ -45,9 +48,15 @@ class Pool:
         if self.counts.is_exact and not self.counts.legal:
             raise ValueError(self.counts.emptiness())
         first = self.product.completed(np.zeros((1, len(self.product.names)), np.int32), self._rng)
-        self._sample = np.vstack([self.legal(first), self.sample()])
-        if not len(self._sample):
-            raise ValueError(self.counts.emptiness())
+        self._sample = np.vstack([self.legal(first), self._drawn()])
+        self._walkers: np.ndarray | None = None  # where legal configs are too rare to draw
+        if len(self._sample) < _ENOUGH:
+            found = self._sample if len(self._sample) else self._climbed()
+            if not len(found):
+                raise ValueError(self.counts.emptiness())
+            self._walkers = self._some(found, _WALKERS)
+            self._sample = np.vstack([found, self._walked(self._walkers, _FIRST_MOVES)])
+            self.counts = self.counts.at_least(len(np.unique(self._sample, axis=0)))
         self.table = self.product.table(self._sample)
 
     def config(self, index: int) -> Config:
@@ -73,19 +82,9 @@ class Pool:
         return rows[self._sieve.verdicts(self.product, rows) < 0]
 
     def sample(self) -> np.ndarray:
-        found = []
-        for _ in range(_ATTEMPTS):
-            rows = self.product.sample(_SAMPLE, self._rng)
-            for columns, legal in self._tied:
-                rows[:, columns] = legal[self._rng.integers(len(legal), size=_SAMPLE)]
-            found.append(rows if self.counts.is_exact else self.legal(rows))
-            if sum(map(len, found)) >= _SAMPLE // 30:
-                break
-        return np.vstack(found)
-
-    def sample_or_first(self) -> np.ndarray:
-        """Where legal configs are very rare, those found at the start may be all that are known."""
-        return rows if len(rows := self.sample()) else self._sample
+        if self._walkers is None:
+            return self._drawn()
+        return np.vstack([self._sample, self._walked(self._walkers, _LATER_MOVES)])
 
     @property
     def are_groups_tied(self) -> bool:
@@ -94,17 +93,9 @@ class Pool:
         return not self.counts.is_exact or max(spans, default=0) > 1
 
     def around(self, leaders: np.ndarray) -> np.ndarray:
-        """Legal configs a few steps away: to the next value, to any, or to another leader's."""
-        rng, counts = self._rng, [len(p.values) for p in self.product.parameters.values()]
-        rows = leaders[rng.geometric(0.4, _MOVES).clip(max=len(leaders)) - 1]
-        stepped = (rows + rng.choice([-2, -1, -1, -1, 1, 1, 1, 2], rows.shape)).clip(
-            0, np.array(counts) - 1
-        )
-        others = leaders[rng.integers(len(leaders), size=_MOVES)]
-        moved = np.choose(rng.choice(3, rows.shape, p=[0.6, 0.2, 0.2]), [stepped, others, -1])
-        changes = rng.choice([1, 2, 3, 5], (_MOVES, 1)) / len(counts)
-        rows = np.where(rng.random(rows.shape) < changes, moved, rows).astype(np.int32)
-        return self.legal(self.product.completed(rows, rng))
+        """Legal configs a few steps away, most of them from the first leaders."""
+        rows = leaders[self._rng.geometric(0.4, _MOVES).clip(max=len(leaders)) - 1]
+        return self.legal(self._moved(rows, leaders))
 
     def within(self, group: Collection[str], base: np.ndarray, near: np.ndarray) -> np.ndarray:
         """Legal configs that differ from `base` only in this group; all of them if they are few."""
@@ -116,3 +107,49 @@ class Pool:
         rows = np.repeat(base[None], len(own), axis=0)
         rows[:, columns] = own
         return self.legal(rows)
+
+    def _drawn(self) -> np.ndarray:
+        found = []
+        for _ in range(_ATTEMPTS):
+            rows = self.product.sample(_SAMPLE, self._rng)
+            for columns, legal in self._tied:
+                rows[:, columns] = legal[self._rng.integers(len(legal), size=_SAMPLE)]
+            found.append(rows if self.counts.is_exact else self.legal(rows))
+            if sum(map(len, found)) >= _ENOUGH:
+                break
+        return np.vstack(found)
+
+    def _climbed(self) -> np.ndarray:
+        """Legal configs too rare to draw, by moving on from those that pass most constraints."""
+        rows = self.product.sample(_SAMPLE, self._rng)
+        for _ in range(_CLIMBS):
+            verdicts = self._sieve.verdicts(self.product, rows)
+            if (verdicts < 0).any():
+                return rows[verdicts < 0]
+            furthest = rows[np.argsort(-verdicts, kind="stable")[:_WALKERS]]
+            # The moved ones come first, so that they replace their equals.
+            rows = np.vstack([self._moved(self._some(furthest, _SAMPLE), furthest), furthest])
+        return rows[:0]
+
+    def _walked(self, walkers: np.ndarray, moves: int) -> np.ndarray:
+        """Each walker takes the moves that are legal. Returns a sample of where they have been."""
+        visited = []
+        for _ in range(moves):
+            moved = self._moved(walkers, walkers)
+            is_legal = self._sieve.verdicts(self.product, moved) < 0
+            walkers[is_legal] = moved[is_legal]
+            visited.append(moved[is_legal])
+        return self._rng.permutation(np.unique(np.vstack(visited), axis=0))[:_SAMPLE]
+
+    def _some(self, rows: np.ndarray, count: int) -> np.ndarray:
+        return rows[self._rng.integers(len(rows), size=count)]
+
+    def _moved(self, rows: np.ndarray, donors: np.ndarray) -> np.ndarray:
+        """A few values of each go to the next value, to any, or to a donor's."""
+        rng, counts = self._rng, np.array([len(p.values) for p in self.product.parameters.values()])
+        stepped = (rows + rng.choice([-2, -1, -1, -1, 1, 1, 1, 2], rows.shape)).clip(0, counts - 1)
+        others = donors[rng.integers(len(donors), size=len(rows))]
+        moved = np.choose(rng.choice(3, rows.shape, p=[0.6, 0.2, 0.2]), [stepped, others, -1])
+        changes = rng.choice([1, 2, 3, 5], (len(rows), 1)) / len(counts)
+        rows = np.where(rng.random(rows.shape) < changes, moved, rows).astype(np.int32)
+        return self.product.completed(rows, rng)
