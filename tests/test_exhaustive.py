@@ -81,6 +81,12 @@ def test_reading_the_kernel_ranks_configs_whose_names_say_nothing():
     assert cm.rank_then_measure(factory, list(tiles), k=1).best.config == "d"
 
 
+def test_a_kernel_that_only_moves_data_gets_no_estimate():
+    target, config = cm.Target.detect("cpu"), {"tm": 32, "tn": 32}
+    assert workload("transpose").case(64, 64, "cpu").factory(config).estimate(target) is None
+    assert cm.CuTileKernel(shifted, grid=64, args=(X, X.copy(), 64, 1)).estimate(target) > 0
+
+
 def test_identical_binaries_are_timed_once_and_tie():
     doubling = Doubling()
     result = doubling.tune("RIGHT", "RIGHT /* the same */", SLOW)

@@ -64,6 +64,16 @@ def loads(parts: Sequence[bytes], arrays: Sequence[Any] = ()) -> list[Any]:
     return [unpickler.load() for _ in pickles]
 
 
+def nameless_copy(function: FunctionType, annotations: dict[str, Any]) -> FunctionType:
+    """A copy of a kernel's function cannot be imported, so it goes by value."""
+    copy = FunctionType(
+        function.__code__, function.__globals__, None, function.__defaults__, function.__closure__
+    )
+    copy.__name__, copy.__kwdefaults__ = function.__name__, function.__kwdefaults__
+    copy.__annotations__ = annotations
+    return copy
+
+
 class _Pickler(cloudpickle.Pickler):
     def __init__(self, array_id: Callable[[int, Any], int] | None, *, by_value: bool) -> None:
         self._file = io.BytesIO()

@@ -34,8 +34,7 @@ def read_histories(path: Path | None, kernel: str | None) -> dict[str, "History"
 
     with open_store(path) as store, store.reading():
         names = store.kernels()
-        if kernel is not None and kernel not in names:
-            raise ValueError(f"the store has no kernel {kernel!r}; it has: {', '.join(names):.500}")
+        store.check_kernel(kernel)
         found = {name: History.of(store.times(name)) for name in names if kernel in (None, name)}
     if usable := {name: history for name, history in found.items() if history.is_instructive}:
         for name in sorted(found.keys() - usable.keys()):

@@ -11,7 +11,10 @@ _GPU = (1 / 2048, 1 / 128, 1 / 32, 1, 40)
 _TYPICAL_CORES = 64
 
 
-def estimate(census: Census, target: Target) -> float:
+def estimate(census: Census, target: Target) -> float | None:
+    """None for a kernel that only moves data: its time follows the pattern, not the amount."""
+    if not census.mma_flops and not census.other_flops:
+        return None
     amounts = (census.mma_flops, census.other_flops, census.loaded_bytes + census.stored_bytes)
     counts = (*amounts, census.rows_moved, census.operations + 4)
     costs = _CPU if target.kind == "cpu" else _GPU

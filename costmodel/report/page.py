@@ -17,8 +17,7 @@ def store_page(store: Store, kernel: str | None = None) -> str:
 
     with store.reading():
         names = store.kernels_by_recency()
-        if kernel is not None and kernel not in names:
-            raise ValueError(f"the store has no kernel {kernel!r}; it has: {', '.join(names):.500}")
+        store.check_kernel(kernel)
         shown = names[:_MOST_KERNELS] if kernel is None else [kernel]
         findings = [study(store, name, _RUNS_TO_FIT // len(shown)) for name in shown]
     left_out = names[_MOST_KERNELS:] if kernel is None else []

@@ -153,6 +153,11 @@ class Store:
                 for row in self._connection.execute("SELECT kernel FROM revisions ORDER BY 1")
             ]
 
+    def check_kernel(self, kernel: str | None) -> None:
+        """Refuse a name that was typed, if it has no runs."""
+        if kernel is not None and kernel not in (names := self.kernels()):
+            raise ValueError(f"the store has no kernel {kernel!r}; it has: {', '.join(names):.500}")
+
     def kernels_by_recency(self) -> list[str]:
         query = (
             "SELECT kernel FROM problems GROUP BY kernel "

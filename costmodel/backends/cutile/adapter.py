@@ -7,6 +7,7 @@ from types import FunctionType
 from typing import Any
 
 from ...errors import SetupError, import_extra
+from ..shipping import nameless_copy
 
 SUPPORTED = ("1.9.",)
 
@@ -61,13 +62,8 @@ def annotations_of(kernel: Any) -> list[Any]:
 def reduce_kernel(kernel: Any) -> tuple[Any, ...]:
     """A kernel object does not pickle, so it travels as its function and hints."""
     function = function_of(kernel)
-    # A copy has no importable name, so it goes by value. Annotations that are strings name
-    # globals that do not travel, so they are resolved here.
-    portable = FunctionType(
-        function.__code__, function.__globals__, None, function.__defaults__, function.__closure__
-    )
-    portable.__name__ = function.__name__
-    portable.__annotations__ = typing.get_type_hints(function, include_extras=True)
+    # Annotations that are strings name globals that do not travel, so they are resolved here.
+    portable = nameless_copy(function, typing.get_type_hints(function, include_extras=True))
     return rebuild_kernel, (portable, hints_of(kernel))
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from ...arrays import Layout, dtype_named, is_array, layout_of
 from ...errors import TrialFailure, import_extra
 from .. import binary
+from ..shipping import nameless_copy
 
 _FLOATS = {"fp16": "float16", "bf16": "bfloat16", "fp32": "float32", "fp64": "float64"}
 
@@ -28,12 +29,7 @@ def check_kernel(kernel: Any) -> None:
 
 
 def reduce_kernel(kernel: Any) -> tuple[Any, ...]:
-    """A copy of the function has no importable name, so it goes by value."""
-    function = kernel.fn
-    portable = FunctionType(
-        function.__code__, function.__globals__, None, function.__defaults__, function.__closure__
-    )
-    portable.__annotations__ = function.__annotations__
+    portable = nameless_copy(kernel.fn, kernel.fn.__annotations__)
     names = ("do_not_specialize", "do_not_specialize_on_alignment", "debug", "noinline")
     return rebuild_kernel, (portable, {name: getattr(kernel, name) for name in names})
 
