@@ -2,6 +2,7 @@
 
 import argparse
 import gzip
+import importlib.util
 import os
 import statistics
 import subprocess
@@ -50,6 +51,9 @@ def times(_: Path) -> list[bool]:
     """Our time for a config over that of the backend's own timer."""
     met = []
     for chosen in present("matmul_cutile", "matmul_triton"):
+        if chosen.name == "matmul_triton" and not _has_torch_for_cuda():
+            print("skip  matmul_triton: Triton's own timer needs a CUDA build of torch")
+            continue
         case = chosen.case(**SQUARE)
         configs = cm.Search(chosen.space, target=cm.Target.detect(), store=False).ask(5)
         ours = cm.rank_then_measure(case.factory, configs, reference=case.reference, store=False)
@@ -101,6 +105,10 @@ def _by_cutile(kernel: Any) -> float:
         [0], stream, lambda _: kernel.grid, kernel.kernel, lambda _: kernel.args, quiet=True
     )
     return found.best.mean_us / 1e6
+
+
+def _has_torch_for_cuda() -> bool:
+    return bool(importlib.util.find_spec("torch") and __import__("torch").cuda.is_available())
 
 
 def _by_triton(kernel: Any) -> float:

@@ -4,9 +4,9 @@ import ctypes
 import dataclasses
 import math
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from types import SimpleNamespace
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 import ml_dtypes
@@ -72,17 +72,27 @@ def is_array(value: Any) -> bool:
     )
 
 
+def members_of(value: Any) -> Sequence[Any] | None:
+    """What a list, tuple, dict, dataclass or holder of arrays contains; None for anything else."""
+    if isinstance(value, list | tuple):
+        return value
+    if isinstance(value, Mapping):
+        return [value[key] for key in value]
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return [getattr(value, field.name) for field in dataclasses.fields(value)]
+    if _holds_arrays(value):
+        # Holders may refer to each other in a circle.
+        return [member for member in vars(value).values() if not _holds_arrays(member)]
+    return None
+
+
 def arrays_in(value: Any) -> Iterator[Any]:
-    """Every array inside nested lists, tuples, dicts and dataclasses, in order."""
+    """Every array inside nested containers, in order."""
     if is_array(value):
         yield value
-    elif isinstance(value, list | tuple):
-        for item in value:
-            yield from arrays_in(item)
-    elif isinstance(value, Mapping):
-        yield from arrays_in([value[key] for key in value])
-    elif dataclasses.is_dataclass(value) and not isinstance(value, type):
-        yield from arrays_in([getattr(value, field.name) for field in dataclasses.fields(value)])
+    else:
+        for member in members_of(value) or ():
+            yield from arrays_in(member)
 
 
 def layout_of(array: Any) -> Layout:
@@ -142,6 +152,13 @@ def dtype_named(name: str) -> np.dtype:
     return np.dtype(getattr(ml_dtypes, name, name))
 
 
+def _holds_arrays(value: Any) -> bool:
+    attributes = getattr(value, "__dict__", None)
+    if not attributes or isinstance(value, type | ModuleType) or is_array(value):
+        return False
+    return any(map(is_array, attributes.values()))
+
+
 def _is_torch(array: Any) -> bool:
     return "torch" in sys.modules and isinstance(array, sys.modules["torch"].Tensor)
 
@@ -149,6 +166,10 @@ def _is_torch(array: Any) -> bool:
 def _torch_layout(tensor: Any) -> Layout:
     if tensor.device.type not in ("cpu", "cuda"):
         raise TypeError(f"tensors on {tensor.device} are not supported, only on the CPU or CUDA")
+    if tensor.is_neg() or tensor.is_conj():
+        raise TypeError(
+            "a tensor's memory does not hold its values yet; call .resolve_conj().resolve_neg()"
+        )
     dtype = dtype_named(str(tensor.dtype).removeprefix("torch."))
     strides = tuple(stride * dtype.itemsize for stride in tensor.stride())
     return Layout(tensor.data_ptr(), tuple(tensor.shape), strides, dtype, str(tensor.device), True)
@@ -156,9 +177,13 @@ def _torch_layout(tensor: Any) -> Layout:
 
 def _as_cupy(array: Any) -> Any:
     cupy = cuda.cupy()
-    if isinstance(array, cupy.ndarray) or hasattr(array, "__cuda_array_interface__"):
+    if isinstance(array, cupy.ndarray):
+        return array
+    if not hasattr(array, "__cuda_array_interface__"):
+        return cupy.from_dlpack(array)
+    # asarray would copy an array from another GPU to the current one.
+    with cupy.cuda.Device(cuda.device_of(array.__cuda_array_interface__["data"][0])):
         return cupy.asarray(array)
-    return cupy.from_dlpack(array)
 
 
 def _at(address: int, shape: tuple[int, ...], strides: Any, typestr: str) -> np.ndarray:

@@ -50,6 +50,12 @@ def properties(index: int) -> dict[str, Any]:
     }
 
 
+def device_of(address: int) -> int:
+    """An empty array has no address, and counts as on the current device."""
+    runtime = cupy().cuda.runtime
+    return runtime.pointerGetAttributes(address).device if address else runtime.getDevice()
+
+
 def driver_version() -> str:
     version = cupy().cuda.runtime.driverGetVersion()
     return f"CUDA {version // 1000}.{version % 1000 // 10}"

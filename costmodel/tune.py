@@ -112,8 +112,6 @@ def _tune(
             session.measure(
                 [Entry(as_config(baseline, search._candidates, session.space), is_baseline=True)]
             )
-            if failure := ledger.entries[0].failure:
-                warn(f"the baseline failed with {failure.status}: {failure}")
         wanted = k + len(ledger.entries)
         bench.nursery.deadline = started + _SEARCH_SHARE * budget_s
         try:
@@ -133,6 +131,8 @@ def _tune(
 
         final = Final(bench, ledger, vetting, started + budget_s)
         verdict = final.decide()
+        if verdict and baseline is not None and (failure := ledger.entries[0].failure):
+            warn(f"the baseline failed with {failure.status}: {failure}")
         known = search._belief.tried if search._belief else {}
         report = report_on(
             ledger.problem.kernel, session.space, search._candidates, ledger.trials(), known

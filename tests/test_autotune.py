@@ -202,7 +202,6 @@ def test_predict_and_frozen_time_nothing(searches, monkeypatch):
         applied(scaler())
 
 
-@pytest.mark.filterwarnings("ignore:the baseline failed")
 def test_when_tuning_fails_the_baseline_runs_with_one_warning():
     scale = scaler(baseline=SPACE[1], reference=lambda x: 1 / 0)
     with pytest.warns(cm.CostmodelWarning, match="baseline runs.*ZeroDivisionError") as caught:
@@ -312,6 +311,7 @@ def test_cache_lists_explains_and_prunes_but_keeps_the_runs(searches, empty_cach
         ({"mode": "x"}, "mode must"),
         ({"kk": 1}, "kk"),
         ({"k": 0}, "k must"),
+        ({"budget_s": -1}, "budget_s must"),
     ],
 )
 def test_bad_settings_are_refused_at_once(options, cause):

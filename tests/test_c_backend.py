@@ -45,13 +45,15 @@ def test_scalars_take_the_prototypes_types():
         ("double *rows[]", "float64", 2),
         ("row *a", "float32", 1),
         ("handle h", "opaque", 1),
+        ("real s", "float32", 0),
+        ("reals p", "float32", 1),
         ("vec *v", "opaque", 1),
         ("int __attribute__((unused)) n", "int32", 0),
     ],
 )
 def test_declarations(declared, element, pointers):
     code = f"""typedef float row[4]; typedef struct {{ int a[2]; }} *handle;
-    typedef float vec __attribute__((vector_size(16)));
+    typedef float vec __attribute__((vector_size(16))); typedef float real, *reals;
     void g(void) {{ f(1, 2); }} void f({declared}) {{}}"""
     assert prototype.parameters(code, "f")[0][1:] == (element, pointers)
 
@@ -95,6 +97,19 @@ def test_builds_are_cached_by_content_headers_included(tmp_path, empty_cache):
         header.write_text(f"#define VALUE {value}")
         tune(cm.CKernel(source, "f", args=(out,), outputs=out), reference=value, fresh=True)
         assert len(list(empty_cache.glob("*/build-*"))) == builds
+
+
+@pytest.mark.parametrize("way", ["C_INCLUDE_PATH", "CC", "-idirafter", "macro"])
+def test_a_header_counts_however_it_is_found(way, tmp_path, monkeypatch):
+    if way in ("C_INCLUDE_PATH", "CC"):
+        monkeypatch.setenv(way, f"cc -I{tmp_path}" if way == "CC" else str(tmp_path))
+    flags = {"-idirafter": ["-idirafter", tmp_path], "macro": [f"-I{tmp_path}"]}.get(way)
+    source = '#define HEADER "value.h"\n#include HEADER' if way == "macro" else "#include <value.h>"
+    kernel, seen = cm.CKernel(source, "f", flags=flags), []
+    for text in ("#define VALUE 1", '#pragma GCC optimize("Ofast")'):
+        (tmp_path / "value.h").write_text(text)
+        seen.append(kernel.identity())
+    assert seen[0] != seen[1] and kernel.fast_math()
 
 
 def test_the_cache_keeps_its_limit_and_ignores_damage(monkeypatch, empty_cache):

@@ -92,6 +92,45 @@ def test_with_no_roles_the_changed_arrays_are_the_results():
     assert {trial.status for trial in trials.values()} <= {"wrong_result", "memory_error"}
 
 
+@pytest.mark.parametrize("anchor", [{"baseline": SLOW}, {}])
+def test_with_no_roles_the_right_answer_in_the_wrong_array_fails(anchor):
+    x, out = np.ones(8, np.float32), np.zeros(8, np.float32)
+
+    def factory(body):
+        source = f"{PRELUDE} void twice(float *x, float *out, long n) {{ {body} }}"
+        return cm.CKernel(source, "twice", args=(x, out, 8))
+
+    space = [SLOW, "RIGHT spin(300);", "EACH x[i] *= 2;"]
+    trials = cm.rank_then_measure(factory, space, **anchor).trials
+    assert [trial.config for trial in trials if trial.status != "ok"] == space[2:]
+
+
+def test_work_that_lies_within_the_tolerance_must_still_be_done():
+    weights, steps = np.random.default_rng(0).standard_normal((2, 5000), np.float32)
+
+    def update(count, weights):
+        weights[:count] -= np.float32(1e-5) * steps[:count]
+
+    trials = cm.rank_then_measure(
+        lambda count: cm.Call(update, args=(count, weights), inouts=weights),
+        [5000, 4980, 0],
+        reference=weights - 1e-5 * steps.astype(float),
+    ).trials
+    assert [trial.config for trial in trials if trial.status == "ok"] == [5000]
+
+    faint = np.r_[np.ones(100), np.full(20, 1e-5)].astype(np.float32)
+    assert "20 of" in Contract().mismatch(np.where(faint < 1, 0, faint), faint)
+    assert Contract(atol=1e-4).mismatch(np.where(faint < 1, 0, faint), faint) is None
+
+
+def test_a_config_that_changes_the_rounding_mode_spoils_no_other():
+    upward = "extern int fesetround(int); fesetround(0x800); EACH out[i] = rintf(x[i]);"
+    problem, plain = Doubling(), "EACH out[i] = rintf(x[i]);"
+    with pytest.warns(cm.CostmodelWarning, match="baseline failed"):
+        result = problem.tune(plain, baseline={"body": upward}, reference=np.rint(problem.x))
+    assert result.best.config == {"body": plain}
+
+
 def test_with_no_reference_the_baseline_is_right():
     wrong = [f"EACH out[i] = 3 * x[i]; spin({us});" for us in (1, 2, 3)]
     result = Doubling().tune(*wrong, "RIGHT", reference=None, baseline={"body": SLOW})

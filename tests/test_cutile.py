@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import subprocess
+from importlib import metadata
+
 import numpy as np
 import pytest
 
 import costmodel as cm
 from costmodel import cuda
+from costmodel.backends import cubin
 from costmodel.workloads import CUTILE, workload
 
 from .helpers import build
@@ -113,6 +117,75 @@ def test_the_real_launcher_finds_what_was_built_ahead(on_doubles, tmp_path):
     """)
     assert printed == "fancy sm_90 3352\n"
     assert (tmp_path / "launches").read_text().count("launch") > 20
+
+
+def test_our_signature_is_the_one_that_the_real_launcher_infers(on_doubles):
+    printed = on_doubles("""
+    import cupy, numpy as np, cuda.tile as ct
+    from typing import Annotated
+    from costmodel.backends.cutile import signature
+
+    class Inferred(Exception): pass
+    def stop(kernel, inferred, *_): raise Inferred(inferred)
+    ct.kernel._compile = stop
+
+    @ct.kernel
+    def plain(x, other): pass
+    @ct.kernel
+    def rows(x: Annotated[ct.Array, ct.ArrayAnnotation(static_shape_dims=(0,))], other): pass
+
+    def outcome(infer, *args):
+        try:
+            return infer(*args).with_mangled_symbol("k").symbol
+        except Inferred as error:
+            return error.args[0].with_mangled_symbol("k").symbol
+        except TypeError:
+            return "refused"
+
+    def ones(*shape, dtype="f4"): return cupy.asarray(np.ones(shape, dtype))
+    shapes = [(64, 64), (64, 1), (1, 64), (1, 1), (3, 5, 7), (4, 1, 1, 16), (1,), (1, *[2] * 5)]
+    arrays = [*(ones(*shape) for shape in shapes), ones(64, 64)[1:, ::2], ones(1, 16, dtype="i1")]
+    others = [1, 2.0, True, (1, 2.0), None, ct.float16]
+    others += [ones(1, 16), ones(1, 5)], [ones(1), ones(2)]
+    cases = [(k, (x, 1)) for k in (plain, rows) for x in arrays]
+    for kernel, args in cases + [(plain, (ones(16), other)) for other in others]:
+        ours = outcome(signature._signature_of, kernel, signature.without_data(args), 16)
+        real = outcome(ct.launch, 0, (1,), kernel, args)
+        if ours != real:
+            print(ours, real)
+    """)
+    assert printed == ""
+
+
+def test_a_first_launch_may_take_its_time_and_a_delay_replaces_the_flush(on_doubles, tmp_path):
+    printed = on_doubles("""
+    import time, cupy, numpy as np, costmodel as cm
+    x, calls = cupy.asarray(np.ones(4)), []
+    def compiles_first(x):
+        time.sleep(0 if calls else 1.5)
+        calls.append(1)
+    factory = lambda _: cm.Call(compiles_first, args=(x,), inouts=x)
+    print(cm.rank_then_measure(factory, [1], timeout_s=1, flush_l2=False).trials[0].status)
+    """)
+    assert printed == "ok\n" and "1 1 1 1 1 1 0 0\n" in (tmp_path / "launches").read_text()
+
+
+def test_the_delay_assembles(tmp_path):
+    [ptxas, *_] = (f.locate() for f in metadata.files("nvidia-cuda-nvcc") if f.name == "ptxas")
+    (tmp_path / "delay.ptx").write_bytes(cubin.DELAY_PTX)
+    subprocess.run([ptxas, "-arch=sm_90", "delay.ptx", "-o", "delay"], cwd=tmp_path, check=True)
+    assert cubin.parameter_sizes((tmp_path / "delay").read_bytes(), "delay") == []
+
+
+def test_an_array_on_another_gpu_is_not_copied(on_doubles):
+    printed = on_doubles("""
+    import types, cupy, numpy as np
+    from costmodel.arrays import layout_of
+    x = cupy.asarray(np.ones(4))
+    x.device = types.SimpleNamespace(id=1)
+    print(layout_of(x).device, layout_of(x).address == x.data.ptr)
+    """)
+    assert printed == "cuda:1 True\n"
 
 
 def test_the_checks_work_through_the_gpu_device_layer(on_doubles):

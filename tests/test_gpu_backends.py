@@ -41,7 +41,10 @@ def test_nvrtc_builds_templates_and_reports_what_they_need():
 
 def test_what_cannot_run_is_a_failed_build():
     causes = {
-        "bytes of shared memory, and A100 allows 167,936": scale(shared_bytes=200_000),
+        "bytes of shared memory, and A100 allows 166,912": scale(shared_bytes=166_700),
+        "__launch_bounds__ allow 32": cm.CudaKernel(
+            "__global__ void __launch_bounds__(32) f(float *x) {}", "f", grid=1, block=64, args=(X,)
+        ),
         "needs 2,048 threads": scale(block=(64, 32)),
         "70,000 blocks along y": scale(grid=(1, 70_000)),
         "takes 6 arguments, but args has 2": scale(args=(X, X)),
@@ -83,15 +86,15 @@ def test_a_cuda_launch_reaches_the_driver_with_its_arguments(on_doubles, tmp_pat
 def test_a_triton_launch_reaches_the_driver_with_its_arguments(on_doubles, tmp_path):
     pytest.importorskip("triton")
     printed = on_doubles("""
-    import cupy, numpy as np, triton, triton.language as tl, costmodel as cm
+    import collections, cupy, numpy as np, triton, triton.language as tl, costmodel as cm
     @triton.jit
-    def scale(x, one, n, by, out, BLOCK: tl.constexpr, shift=5):
+    def scale(x, steps, n, by, out, BLOCK: tl.constexpr, shift=5):
         i = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
-        tl.store(out + i, tl.load(x + i * one, i < n) * by + shift, i < n)
+        tl.store(out + i, tl.load(x + i * steps.one, i < n) * by + shift, i < n)
 
     x, out = (cupy.asarray(np.ones(1000, "f4")) for _ in "12")
     grid = lambda meta: (triton.cdiv(meta["n"], meta["BLOCK"]),)
-    args = x, 1, 1000, 2.0, out
+    args = x, collections.namedtuple("Steps", "one")(1), 1000, 2.0, out
     factory = lambda c: cm.TritonKernel(scale, grid=grid, meta=c, args=args, inouts=out)
     space = [triton.Config({"BLOCK": block}, num_warps=8) for block in (100, 256)]
     result = cm.rank_then_measure(factory, space, reference=out)

@@ -14,9 +14,27 @@ from ..values import whole_number
 from .base import Launch
 
 Extents = tuple[int, int, int]
-_REGISTERS, _STACK, _REQUIRED_THREADS, _PARAMETER = 0x2F, 0x11, 0x10, 0x17  # records in .nv.info
+# Records in .nv.info.
+_REGISTERS, _STACK, _REQUIRED_THREADS, _LAUNCH_BOUND, _PARAMETER = 0x2F, 0x11, 0x10, 0x05, 0x17
+_RESERVED_ON_SM_8X = 1024  # bytes of shared memory; for later GPUs the cubin counts them itself
 _MOST_THREADS, _REGISTERS_PER_BLOCK = 1024, 65536
 _LARGEST_GRID, _LARGEST_BLOCK = (2**31 - 1, 65535, 65535), (1024, 1024, 64)
+DELAY_PTX = b"""
+.version 7.0
+.target sm_75
+.address_size 64
+.visible .entry delay() {
+    .reg .b64 %start, %spent;
+    .reg .pred %early;
+    mov.u64 %start, %clock64;
+again:
+    mov.u64 %spent, %clock64;
+    sub.u64 %spent, %spent, %start;
+    setp.lt.u64 %early, %spent, 200000;
+    @%early bra again;
+    ret;
+}
+"""
 
 
 def as_extents(what: str, given: Any, least: int) -> Extents:
@@ -47,8 +65,9 @@ def resources_of(cubin: bytes, symbol: str | None = None) -> dict[str, int]:
                 payload[4:], "little"
             )
     for kind, payload in _records(sections[f".nv.info.{symbol}"][1]):
-        if kind == _REQUIRED_THREADS:
-            found["threads"] = math.prod(struct.unpack("<3I", payload))
+        if kind in (_REQUIRED_THREADS, _LAUNCH_BOUND):
+            name = "threads" if kind == _REQUIRED_THREADS else "launch_bound"
+            found[name] = math.prod(struct.unpack("<3I", payload))
     return found
 
 
@@ -64,10 +83,18 @@ def refuse_if_too_large(
 ) -> None:
     """`needs` counts static and dynamic shared memory together."""
     threads = needs.get("threads", 1)
+    if threads > (bound := needs.get("launch_bound", threads)):
+        message = f"its block has {threads:,} threads, and its __launch_bounds__ allow {bound:,}"
+        raise TrialFailure("compile_error", message)
+    reserved = _RESERVED_ON_SM_8X * ((target.compute_capability or [0])[0] == 8)
     limits = [
         ("threads", threads, _MOST_THREADS),
         ("registers", needs.get("registers", 0) * threads, _REGISTERS_PER_BLOCK),
-        ("bytes of shared memory", needs["shared_bytes"], target.shared_bytes or math.inf),
+        (
+            "bytes of shared memory",
+            needs["shared_bytes"],
+            (target.shared_bytes or math.inf) - reserved,
+        ),
     ]
     for axis, name in enumerate("xyz"):
         limits.append((f"blocks along {name}", grid[axis], _LARGEST_GRID[axis]))
@@ -110,6 +137,13 @@ def bind(
         )
 
     return launch
+
+
+def delay() -> None:
+    """Queue about 0.1 ms of work that touches no memory."""
+    library = cuda.cupy().cuda
+    function = _load(DELAY_PTX, "delay", library.runtime.getDevice())
+    library.driver.launchKernel(function, *[1] * 6, 0, library.get_current_stream().ptr, 0, 0)
 
 
 @functools.cache

@@ -1,6 +1,7 @@
 """Which config a new call gets, in each mode."""
 
 import contextlib
+import dataclasses
 import fcntl
 import math
 import statistics
@@ -12,14 +13,14 @@ from ..errors import TuningError, explain, warn
 from ..paths import cache_folder
 from ..store import Choice
 from ..tune import rank_then_measure
-from ..tuning.result import Result
-from ..values import is_number, normalise_fields
+from ..tuning.result import Result, Trial
+from ..values import config_key, is_number, normalise_fields
 from . import deployed
-from .checking import first_that_passes
+from .checking import Checker
 from .settings import Settings
 from .situation import Situation
 
-_FINALISTS = 3
+_FINALISTS, _WITNESSES = 3, 2
 _STILL_HOLDS = 1.25  # times the old best
 _NEARBY = 0.4  # doublings, summed over the dimensions
 _GOOD_ENOUGH = 1.05  # times the winner
@@ -32,9 +33,8 @@ _is_locked = [False]
 @dataclass(frozen=True)
 class Pick:
     config: Any
-    device: str
-    uses_torch: bool
     seconds: float | None = None  # if it is to be watched
+    needs_alignment: bool = False  # beyond the 16 bytes that every key has
     is_final: bool = True
 
 
@@ -42,35 +42,33 @@ class Chooser:
     def __init__(self, settings: Settings) -> None:
         self._settings, self._has_warned = settings, False
 
-    def choose(self, args: Any, kwargs: Any, stream: Any, *, is_stale: bool) -> Pick:
-        now, mode = Situation(self._settings, args, kwargs), self._settings.mode
-        where = now.device, now.uses_torch
-        if found := None if is_stale else self._stored(now):
-            return Pick(found[0], *where, found[1] if mode == "tune" else None)
+    def choose(self, now: Situation, stream: Any, *, is_stale: bool) -> Pick:
+        mode = self._settings.mode
+        is_fresh = mode == "tune" and self._settings.options.get("fresh", False)
+        if pick := None if is_stale or is_fresh else self._stored(now):
+            return pick if mode == "tune" else dataclasses.replace(pick, seconds=None)
         if now.is_capturing(stream):
-            return Pick(
-                now.baseline if now.baseline is not None else now.search().ask(1)[0],
-                *where,
-                is_final=False,
-            )
+            config = now.baseline if now.baseline is not None else now.search().ask(1)[0]
+            return Pick(config, is_final=False)
         try:
             if mode != "tune":
-                return Pick(self._untimed(now, mode), *where)
+                return self._untimed(now, mode)
             with _alone(now.key):
                 # Another process may have tuned it while this one waited.
-                config, seconds = (None if is_stale else self._stored(now)) or self._tuned(now)
-            return Pick(config, *where, seconds)
+                pick = None if is_stale or is_fresh else self._stored(now)
+                return pick or _tuned(now, [] if is_fresh else self._known(now, family=now.family))
         except Warning:  # the caller has made warnings errors
             raise
         except Exception as error:
-            return Pick(self._fallback(now, error), *where)
+            return Pick(self._fallback(now, error))
 
-    def _stored(self, now: Situation) -> tuple[Any, float | None] | None:
-        for choice in self._known(now, call=now.call):
-            for config in now.legal([choice.config] if choice.key == now.key else []):
-                is_checked = now.reference_code in (None, choice.details.get("reference"))
+    def _stored(self, now: Situation) -> Pick | None:
+        known = self._known(now, call=now.call)
+        for choice in (c for key in (now.aligned_key, now.key) for c in known if c.key == key):
+            for config in now.legal([choice.config]):
+                is_checked = set(now.checks) <= set(choice.details.get("checks", ()))
                 if is_checked and choice.details["code"] == now.code_of(config):
-                    return config, choice.seconds
+                    return Pick(config, choice.seconds, choice.key == now.aligned_key)
         return None
 
     def _known(self, now: Situation, **match: str) -> list[Choice]:
@@ -79,95 +77,125 @@ class Chooser:
         filed = deployed.load(self._settings.winners).choices
         return stored + [c for c in filed if all(getattr(c, n) == v for n, v in match.items())]
 
-    def _untimed(self, now: Situation, mode: str) -> Any:
+    def _untimed(self, now: Situation, mode: str) -> Pick:
+        failures: list[Trial] = []
         earlier = [c.config for c in self._known(now, call=now.call) if c.family == now.family]
-        if earlier and (config := first_that_passes(now, now.legal(earlier))) is not None:
-            return config
+        if pick := _checked(now, now.legal(earlier), failures):
+            return pick
         ranked = now.legal(
             deployed.load(self._settings.winners).ranking(now.name, now.target.model, now.shape)
         )[:_PREDICTED]
         if not ranked and mode == "predict":
             ranked = now.search()._favourites(_PREDICTED, or_any=now.baseline is None)
-        if ranked and self._settings.options.get("reference") is None:
-            return next((config for config in ranked if now.code_of(config)), ranked[0])
-        if (config := first_that_passes(now, ranked)) is not None:
-            return config
-        if ranked or now.baseline is None:
-            cause = (
-                "no ranked config passed"
-                if ranked
-                else "no winner is stored, and there is no baseline"
-            )
-            raise TuningError(f"{now.name} cannot run in {mode} mode on {now.shape}: {cause}")
-        return now.baseline
-
-    def _tuned(self, now: Situation) -> tuple[Any, float | None]:
-        family, options = self._known(now, family=now.family), dict(now.options)
-        options["baseline"] = now.baseline
-        before = next((choice for choice in family if choice.call == now.call), None)
-        if before and before.seconds:
-            finalists = now.legal(before.details["finalists"])
-            options["fresh"] = True
-            all_of_them: dict[str, Any] = options | {"k": len(finalists)}
-            if finalists and before.details["space"] == now.space_digest:
-                with contextlib.suppress(TuningError):
-                    again = rank_then_measure(now.factory, finalists, **all_of_them)
-                    if again.best.seconds < _STILL_HOLDS * before.seconds:
-                        return _remember(now, again, "checked again")
-        elif (shared := _shared(now, family)) is not None:
-            return shared, None
+        if self._settings.options.get("reference") is None:
+            pick = next((Pick(config) for config in ranked if now.builds(config)), None)
         else:
-            can_compare = options["reference"] is not None or now.baseline is not None
-            options["k"] = _k_for(options.get("k", 10), family, least=2 if can_compare else 3)
-        return _remember(now, rank_then_measure(now.factory, now.space, **options), "searched")
+            pick = _checked(now, ranked, failures)
+        if pick:
+            return pick
+        if not ranked and now.baseline is not None and not _has_died(now.baseline, failures):
+            return Pick(now.baseline)
+        cause = "no ranked config passed" if ranked else "no winner is stored"
+        cause += ", and there is no baseline" * (now.baseline is None)
+        raise TuningError(f"{now.name} cannot run in {mode} mode on {now.shape}: {cause}", failures)
 
     def _fallback(self, now: Situation, error: Exception) -> Any:
-        trials = [
-            t
-            for t in getattr(error, "trials", ())
-            if t.config is now.baseline or t.config == now.baseline
-        ]
-        # A baseline that crashed or hung in the worker would do the same to the application.
-        if now.baseline is None or any(trial.status in _FATAL for trial in trials):
+        if now.baseline is None or _has_died(now.baseline, getattr(error, "trials", ())):
             raise error
         if not self._has_warned:
             self._has_warned = True
-            warn(f"tuning {now.name} failed, so its baseline runs unchecked. {explain(error)}")
+            warn(
+                f"tuning {now.name} failed, so its baseline runs, though it has passed no check. "
+                f"{explain(error)}"
+            )
         return now.baseline
 
 
-def _remember(now: Situation, result: Result, how: str) -> tuple[Any, float]:
+def _has_died(config: Any, trials: Sequence[Trial]) -> bool:
+    """One that crashed or hung in the worker would do the same to the application."""
+    return any(t.status in _FATAL and config_key(t.config) == config_key(config) for t in trials)
+
+
+def _checked(
+    now: Situation, configs: Sequence[Any], failures: list[Trial], witnesses: Sequence[Any] = ()
+) -> Pick | None:
+    """The first that passes. `failures` gets those that do not."""
+    if not configs:
+        return None
+    with Checker(now, configs) as checker:
+        config = checker.first_that_passes(witnesses)
+        failures += checker.failures
+        return None if config is None else Pick(config, None, checker.needs_alignment(config))
+
+
+def _tuned(now: Situation, family: Sequence[Choice]) -> Pick:
+    options = now.options | {"baseline": now.baseline}
+    before = next((choice for choice in family if choice.call == now.call), None)
+    if before and before.seconds:
+        finalists = now.legal(before.details["finalists"])
+        options["fresh"] = True
+        all_of_them: dict[str, Any] = options | {"k": len(finalists)}
+        if finalists and before.details["space"] == now.space_digest:
+            with contextlib.suppress(TuningError):
+                again = rank_then_measure(now.factory, finalists, **all_of_them)
+                if again.best.seconds < _STILL_HOLDS * before.seconds:
+                    return _remember(now, again, "checked again")
+    elif shared := _shared(now, family):
+        return shared
+    else:
+        can_compare = options["reference"] is not None or now.baseline is not None
+        options["k"] = _k_for(options.get("k", 10), family, least=2 if can_compare else 3)
+    return _remember(now, rank_then_measure(now.factory, now.space, **options), "searched")
+
+
+def _remember(now: Situation, result: Result, how: str) -> Pick:
     best = result.best
     passed = sorted((t for t in result.trials if t.seconds), key=lambda trial: trial.seconds or 0)
-    finalists = [normalise_fields(c) for c in (best.config, *(t.config for t in passed))]
+    by_speed = [normalise_fields(c) for c in (best.config, *(t.config for t in passed))]
     ranked = [t.seconds or math.inf for t in result.trials if t != result.baseline]
     needed = next(
         (i for i, s in enumerate(ranked, 1) if s < _GOOD_ENOUGH * best.seconds), len(ranked)
     )
+    pick = Pick(best.config, best.seconds)
+    if now.is_over_aligned:
+        with Checker(now, [best.config]) as checker:
+            pick = Pick(best.config, best.seconds, checker.needs_alignment(best.config))
     details: dict[str, Any] = {
         "how": how,
-        "finalists": finalists[: 1 + _FINALISTS],
+        "finalists": by_speed[: 1 + _FINALISTS],
+        # Fast configs tend to take the same short cuts, so the slowest have a vote on other shapes.
+        "witnesses": by_speed[1 + _FINALISTS :][-_WITNESSES:],
         "check": result.check,
     }
     if how == "searched":
         # If it took the very last try, more might have found better.
         details |= {"tried": len(ranked), "needed": needed * (1 + (1 < needed == len(ranked)))}
-    choice = now.as_choice(best.config, best.seconds, **details)
-    now.journal.write(lambda store: store.add_choice(choice))
-    return best.config, best.seconds
+    return _store(now, pick, **details)
 
 
-def _shared(now: Situation, family: Sequence[Choice]) -> Any:
-    """The winner of a nearby shape, if it passes on this one."""
-    timed = [c for c in family if c.seconds and _distance(c.shape, now.shape) <= _NEARBY]
+def _shared(now: Situation, family: Sequence[Choice]) -> Pick | None:
+    """The winner of a nearby shape in the same space, if it passes on this one."""
+    timed = [
+        choice
+        for choice in family
+        if choice.seconds
+        and choice.details.get("space_source") == now.space_source
+        and _distance(choice.shape, now.shape) <= _NEARBY
+    ]
     if not timed:
         return None
     nearest = min(timed, key=lambda choice: _distance(choice.shape, now.shape))
-    config = first_that_passes(now, now.legal(nearest.details["finalists"]))
-    if config is not None:
-        choice = now.as_choice(config, None, how="shared", shared_with=nearest.shape)
-        now.journal.write(lambda store: store.add_choice(choice))
-    return config
+    finalists, witnesses = (now.legal(nearest.details[n]) for n in ("finalists", "witnesses"))
+    pick = _checked(now, finalists, [], witnesses)
+    return pick and _store(now, pick, how="shared", shared_with=nearest.shape)
+
+
+def _store(now: Situation, pick: Pick, **details: Any) -> Pick:
+    choice = now.as_choice(
+        pick.config, pick.seconds, needs_alignment=pick.needs_alignment, **details
+    )
+    now.journal.write(lambda store: store.add_choice(choice))
+    return pick
 
 
 def _distance(shape: dict[str, Any], other: dict[str, Any]) -> float:

@@ -64,10 +64,24 @@ def _parsed(file: Path, _modified: int) -> Deployed:
         if data["format"] != FORMAT:
             raise ValueError(f"its format is {data['format']!r:.40}")
         if data["version"] <= VERSION:
+            for selector in data["selectors"]:
+                _check(selector, selector["tree"])
             return Deployed([Choice(**one) for one in data["winners"]], list(data["selectors"]))
-    except (ValueError, LookupError, TypeError, RecursionError) as error:
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         raise ValueError(f"{file} is damaged, or is not a file of winners ({error})") from error
     raise ValueError(
         f"{file} has format version {data['version']}, which is newer than this release's "
         f"{VERSION}; upgrade costmodel"
     )
+
+
+def _check(selector: dict[str, Any], node: Any) -> None:
+    """The file may have been edited by hand."""
+    if isinstance(node, dict):
+        if node["if"][1] not in ("is", "at most", "divisible by"):
+            raise ValueError(f"a test is {node['if']!r:.80}")
+        holds(node["if"], dict.fromkeys(node["if"][0], 1))
+        _check(selector, node["then"])
+        _check(selector, node["else"])
+    elif unknown := {*node.split(), *selector["otherwise"].split()} - selector["configs"].keys():
+        raise ValueError(f"{selector['kernel']} on {selector['target']} has no {min(unknown)}")

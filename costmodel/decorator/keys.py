@@ -1,16 +1,17 @@
 """What makes two calls the same problem."""
 
-import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from ..arrays import is_array, layout_of
+from ..arrays import is_array, layout_of, members_of
 from ..values import normalise, to_json
 
 Key = str | Sequence[str] | Callable[..., Any]
 _ALIGNMENT = 16
+_READ_ONLY = object()
 _NUMBERS = (int, float, complex, np.number)
 
 
@@ -24,29 +25,28 @@ def describe_into(value: Any, parts: list[Any], places: list[int]) -> None:
     elif is_array(value):
         found = layout_of(value)
         parts += found.dtype, found.shape, found.strides, found.address % _ALIGNMENT, found.device
+        parts += [_READ_ONLY] * (isinstance(value, np.ndarray) and not value.flags.writeable)
         places.append(found.address)
-    elif isinstance(value, list | tuple):
-        parts.append(len(value))
-        for item in value:
-            describe_into(item, parts, places)
-    elif isinstance(value, Mapping):
-        describe_into([(str(name), value[name]) for name in sorted(value, key=str)], parts, places)
-    elif dataclasses.is_dataclass(value) and not isinstance(value, type):
-        describe_into([getattr(value, f.name) for f in dataclasses.fields(value)], parts, places)
+    elif (members := _members(value)) is not None:
+        parts.append(len(members))
+        for member in members:
+            describe_into(member, parts, places)
     else:
         parts.append(to_json(normalise(value)))
 
 
+def numbers_in(value: Any) -> Iterator[Any]:
+    if isinstance(value, _NUMBERS):
+        yield value
+    elif not is_array(value):
+        for member in _members(value) or ():
+            yield from numbers_in(member)
+
+
 def reaches_of(arguments: Any) -> list[tuple[int, int]]:
     """For each array, in the order of `places`, its first and last bytes beside its address."""
-    if isinstance(arguments, Mapping):
-        arguments = [arguments[name] for name in sorted(arguments, key=str)]
-    elif dataclasses.is_dataclass(arguments) and not isinstance(arguments, type):
-        arguments = [getattr(arguments, field.name) for field in dataclasses.fields(arguments)]
-    if isinstance(arguments, list | tuple):
-        return [reach for item in arguments for reach in reaches_of(item)]
     if not is_array(arguments):
-        return []
+        return [reach for member in _members(arguments) or () for reach in reaches_of(member)]
     found = layout_of(arguments)
     return [(found.span[0] - found.address, found.span[1] - found.address)]
 
@@ -63,12 +63,24 @@ def overlaps(places: list[int], reaches: list[tuple[int, int]]) -> tuple[int, ..
     return found
 
 
-def describe_call(arguments: Mapping[str, Any]) -> list[str]:
-    """The same in every process, and on every GPU of a host."""
+def alignments(places: list[int]) -> tuple[int, ...]:
+    """Up to a cache line, for a winner that needs more than the 16 bytes that every key has."""
+    return tuple(math.gcd(place, 64) for place in places)
+
+
+def describe_call(arguments: Mapping[str, Any]) -> tuple[list[str], tuple[int, ...]]:
+    """The same in every process, and on every GPU of a host. Also the arrays' alignments."""
     parts: list[Any] = []
     places: list[int] = []
     describe_into(arguments, parts, places)
     return [
         "cuda" if str(part).startswith("cuda:") else str(part)
         for part in (*parts, overlaps(places, reaches_of(arguments)))
-    ]
+        if part is not _READ_ONLY
+    ], alignments(places)
+
+
+def _members(value: Any) -> Sequence[Any] | None:
+    if isinstance(value, Mapping):
+        return [(str(name), value[name]) for name in sorted(value, key=str)]
+    return members_of(value)

@@ -8,8 +8,9 @@ from typing import Any
 
 from ..measure.contract import Contract
 from ..paths import StrPath
+from ..space import Space, as_list
 from ..tune import rank_then_measure
-from ..values import normalise, to_json, whole_number
+from ..values import digest, normalise, normalise_fields, positive_number, to_json, whole_number
 from .keys import Key
 
 MODES = ("tune", "predict", "frozen")
@@ -40,6 +41,9 @@ class Settings:
             raise TypeError("autotune needs a space, as in @autotune(space), above a factory")
         inspect.signature(rank_then_measure).bind(factory, space, **options)
         whole_number("k", options.get("k", 1), least=1)
+        for name in ("timeout_s", "budget_s", "build_timeout_s"):
+            if options.get(name) is not None:
+                positive_number(name, options[name])
         parameters = list(inspect.signature(factory).parameters.values())
         if not parameters:
             raise TypeError("under @autotune, a factory takes the config and then the arguments")
@@ -62,8 +66,27 @@ class Settings:
     def winners(self) -> StrPath | None:
         return self.own_winners or os.environ.get("COSTMODEL_WINNERS") or None
 
+    def resolved(self, given: Any, args: Any, kwargs: Any) -> Any:
+        """An option's value for this call, since it may be a function of the arguments."""
+        if not callable(given):
+            return given
+        args, kwargs = _with_defaults(given, self.signature, args, kwargs)
+        return given(*args, **kwargs)
 
-def with_defaults(
+    def problem_text(self, args: Any, kwargs: Any) -> str:
+        """What the functions among `shape` and `space` make of this call."""
+        shape = self.resolved(self.options.get("shape"), args, kwargs)
+        space = callable(self.space) and digest_of(self.resolved(self.space, args, kwargs))
+        return to_json([normalise(shape), space])
+
+
+def digest_of(space: Any) -> str:
+    if isinstance(space, Space):
+        return space._digest()
+    return digest(list(map(normalise_fields, as_list(space))))
+
+
+def _with_defaults(
     function: Callable[..., Any], signature: inspect.Signature, args: Any, kwargs: Any
 ) -> tuple[Any, Any]:
     """The call's arguments, with the factory's defaults if the function cannot do without them."""
@@ -90,7 +113,7 @@ def _extra_key(key: Key, signature: inspect.Signature) -> Callable[[Any, Any], s
 
         def computed(args: Any, kwargs: Any) -> str:
             if has_defaults:
-                args, kwargs = with_defaults(key, signature, args, kwargs)
+                args, kwargs = _with_defaults(key, signature, args, kwargs)
             return to_json(normalise(key(*args, **kwargs)))
 
         return computed

@@ -1,13 +1,15 @@
 """One call that has not been seen before, as a tuning problem. Nothing is copied or compiled."""
 
+import copy
 import functools
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from .. import cuda
-from ..arrays import arrays_in, device_index, is_array, layout_of
+from ..arrays import arrays_in, device_index, layout_of
 from ..backends import Kernel, as_kernels
 from ..backends.identity import describe
+from ..backends.inline import InlineBuilder
 from ..errors import SetupError, TuningError, explain
 from ..search import Search, check_shape
 from ..space import Candidates, Config, Space, as_list, candidates_of, first_guesses
@@ -23,7 +25,7 @@ from ..tuning.problem import (
 )
 from ..values import digest, normalise, normalise_fields
 from .keys import describe_call
-from .settings import Settings, with_defaults
+from .settings import Settings, digest_of
 
 
 class Situation:
@@ -43,6 +45,7 @@ class Situation:
         layouts += [layout_of(array) for array in arrays_in([args, kwargs])]
         self.device = max((layout.device for layout in layouts), default="cpu")
         self.uses_torch = any(layout.is_torch for layout in layouts)
+        self.is_over_aligned = any(layout.address % 32 == 0 for layout in layouts)
         self.target = _target_of(self.device)
         self.name: str = options.get("name") or name_of(kernels)
         extra = settings.extra_key and normalise(settings.extra_key(args, kwargs))
@@ -57,13 +60,18 @@ class Situation:
         arguments = {name: value for name, value in bound.arguments.items() if name != "stream"}
         dtypes = [(layout.dtype.name, len(layout.shape)) for layout in layouts]
         self.family = digest([self.name, self.target.model, dtypes, extra])
-        self.call = digest([self.name, describe_call(arguments), extra, self.shape])
-        self.space_digest = _digest_of(self.space)
+        layout, alignments = describe_call(arguments)
+        self.call = digest([self.name, layout, extra, self.shape])
+        self.space_digest = digest_of(self.space)
+        # A function gives each shape a space of its own, so then its code stands for them all.
+        is_function = callable(settings.space)
+        self.space_source = _code_digest(settings.space) if is_function else self.space_digest
         sources = [kernel.identity()["source"] for kernel in kernels]
         self._toolchain = toolchain_of(kernels)
         build: list[Any] = [sources, self._toolchain, properties_of(self.target), self.target.model]
         build.append(None if self.device == "cpu" else cuda.driver_version())
         self.key = digest([self.call, self.space_digest, build, settings.contract.as_data()])
+        self.aligned_key = digest([self.key, alignments])  # for a winner that needs them
 
     def factory(self, config: Any) -> Any:
         return self._settings.factory(config, *self._args, **self._kwargs)
@@ -73,7 +81,8 @@ class Situation:
         """For `rank_then_measure`."""
         # On copies, in case it works in place.
         given = self._settings.options.get("reference")
-        reference = self._resolved(given, _copied)
+        copies = _copied(self._args, self._kwargs) if callable(given) else (None, None)
+        reference = self._settings.resolved(given, *copies)
         return {
             **self._settings.options,
             "name": self.name,
@@ -99,9 +108,12 @@ class Situation:
         return baseline
 
     @property
-    def reference_code(self) -> str | None:
-        given = self._settings.options.get("reference")
-        return None if given is None else digest(describe(getattr(given, "__code__", given)))
+    def checks(self) -> list[str]:
+        """What a stored choice must have passed."""
+        options = self._settings.options
+        given = [options.get("reference"), *options.get("also_check", ())]
+        sanitized = ["sanitize"] * bool(options.get("sanitize"))
+        return [_code_digest(check) for check in given if check is not None] + sanitized
 
     def search(self) -> Search:
         options = self._settings.options
@@ -127,19 +139,31 @@ class Situation:
 
     def code_of(self, config: Any) -> str | None:
         try:
-            return digest([kernel.identity() for kernel in as_kernels(self.factory(config))])
+            identities = [kernel.identity() for kernel in as_kernels(self.factory(config))]
         except Exception:  # then it is no winner here
             return None
+        # The factory's code stands for the arguments that it derives.
+        return digest([identities, _code_digest(self._settings.factory)])
+
+    def builds(self, config: Any) -> bool:
+        try:
+            for kernel in as_kernels(self.factory(config)):
+                kernel.build(InlineBuilder(self.device))
+        except Exception:  # whatever the cause, the next config may do
+            return False
+        return True
 
     def as_choice(self, config: Any, seconds: float | None, **details: Any) -> Choice:
         details |= {
             "code": self.code_of(config),
             "space": self.space_digest,
-            "reference": self.reference_code,
+            "space_source": self.space_source,
+            "checks": self.checks,
             "toolchain": self._toolchain,
         }
         about = self.name, self.target.model, self.shape, normalise_fields(config)
-        return Choice(self.key, self.call, self.family, *about, seconds, details)
+        key = self.aligned_key if details.get("needs_alignment") else self.key
+        return Choice(key, self.call, self.family, *about, seconds, details)
 
     def is_capturing(self, stream: Any) -> bool:
         if self.device == "cpu":
@@ -147,13 +171,8 @@ class Situation:
         with cuda.on_stream(stream, device_index(self.device), uses_torch=self.uses_torch):
             return bool(cuda.cupy().cuda.get_current_stream().is_capturing())
 
-    def _resolved(self, given: Any, prepare: Callable[[Any], Any] = lambda value: value) -> Any:
-        if not callable(given):
-            return given
-        args, kwargs = with_defaults(given, self._settings.signature, self._args, self._kwargs)
-        return given(
-            *map(prepare, args), **{name: prepare(value) for name, value in kwargs.items()}
-        )
+    def _resolved(self, given: Any) -> Any:
+        return self._settings.resolved(given, self._args, self._kwargs)
 
     def _first_kernels(self, shape: Mapping[str, Any] | None) -> tuple[Kernel, ...]:
         errors = []
@@ -169,19 +188,25 @@ class Situation:
         raise TuningError(f"the factory refused every config: {explain(errors[0])}") from errors[0]
 
 
-def _copied(value: Any) -> Any:
-    if type(value) in (list, tuple):
-        return type(value)(map(_copied, value))
-    copy = is_array(value) and (getattr(value, "clone", None) or getattr(value, "copy", None))
-    return copy() if copy else value
+def _copied(args: Any, kwargs: Mapping[str, Any]) -> tuple[Any, Any]:
+    """With copies of the arrays, also inside containers."""
+    copies = {}
+    for array in arrays_in([args, kwargs]):
+        make = getattr(array, "clone", None) or getattr(array, "copy", None)
+        copies[id(array)] = make() if make else array
+
+    def copied(value: Any) -> Any:
+        return copy.deepcopy(value, copies) if any(True for _ in arrays_in(value)) else value
+
+    return tuple(map(copied, args)), {name: copied(value) for name, value in kwargs.items()}
+
+
+def _code_digest(value: Any) -> str:
+    """Of a function's own code. What it reaches may change as the application runs."""
+    items = value if isinstance(value, list | tuple) else [value]
+    return digest(describe([getattr(item, "__code__", item) for item in items]))
 
 
 @functools.cache
 def _target_of(device: str) -> Target:
     return Target.detect(device)
-
-
-def _digest_of(space: Space | list[Any]) -> str:
-    return (
-        space._digest() if isinstance(space, Space) else digest(list(map(normalise_fields, space)))
-    )

@@ -6,7 +6,7 @@ import os
 import threading
 import time
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -14,10 +14,12 @@ from .. import cuda
 from ..arrays import DATA_OFFSET, device_index, fill_with_zeros, word_at
 from ..backends import Kernel, as_kernels
 from ..paths import StrPath
-from .chooser import Chooser, Pick
-from .keys import Key, describe_into, overlaps, reaches_of
+from .chooser import Chooser
+from .keys import Key, alignments, describe_into, numbers_in, overlaps, reaches_of
 from .settings import Settings
+from .situation import Situation
 
+T = TypeVar("T")
 _NDARRAY = np.ndarray  # looking it up in NumPy would cost a fiftieth of a call
 _MOST_KEPT = 1024
 _WATCH_EVERY = 32  # calls
@@ -50,6 +52,9 @@ def autotune(
         takes_stream = "stream" in settings.signature.parameters
         tuned: dict[Hashable, _Tuned] = {}
         layouts: dict[Hashable, list[tuple[int, int]]] = {}
+        problems: dict[Hashable, str] = {}
+        by_alignment: dict[Hashable, bool] = {}
+        is_derived = callable(space) or callable(options.get("shape"))
 
         @functools.wraps(factory)
         def call(*args: Any, **kwargs: Any) -> Any:
@@ -58,7 +63,8 @@ def autotune(
             for value in args:
                 if type(value) is _NDARRAY:
                     address = word_at(id(value) + DATA_OFFSET).value
-                    parts += value.dtype, value.shape, value.strides, address & 15
+                    is_writable = value.flags.writeable
+                    parts += value.dtype, value.shape, value.strides, address & 15, is_writable
                     places.append(address)
                 elif type(value) in (int, float):
                     parts.append(type(value))
@@ -69,34 +75,46 @@ def autotune(
                 describe_into({n: v for n, v in kwargs.items() if n != "stream"}, parts, places)
             if len(places) > 1:
                 if (reaches := layouts.get(layout := tuple(parts))) is None:
-                    if len(layouts) >= _MOST_KEPT:
-                        layouts.clear()
                     named = {name: value for name, value in kwargs.items() if name != "stream"}
-                    reaches = layouts[layout] = reaches_of([args, named])
+                    reaches = _keep(layouts, layout, reaches_of([args, named]))
                 parts.append(overlaps(places, reaches))
             if extra_key:
                 parts.append(extra_key(args, kwargs))
+            if is_derived:
+                parts.append(derived(tuple(parts), args, kwargs))
             entry = tuned.get(found := tuple(parts))
             if entry is None or entry.is_stale:
-                entry = choose(found, args, kwargs, stream)
+                entry = tuned.get(aligned := (found, alignments(places)))
+                if entry is None or entry.is_stale:
+                    entry = choose(found, aligned, args, kwargs, stream)
             made = entry.factory(*args, **kwargs) if kwargs else entry.factory(*args)
             if type(made) is entry.plain_kind and next(entry.unwatched):
                 made.run(entry.memo)
                 return made.returns
             return entry.run(as_kernels(made), stream)
 
-        def choose(found: Hashable, args: Any, kwargs: Any, stream: Any) -> _Tuned:
+        def derived(layout: Hashable, args: Any, kwargs: Any) -> str:
+            """Numbers count in so far as they change the shape or the space."""
+            known = layout, *numbers_in((args, {n: v for n, v in kwargs.items() if n != "stream"}))
+            if (text := problems.get(known) if known[1:] else "") is None:
+                text = _keep(problems, known, settings.problem_text(args, kwargs))
+            return text
+
+        def choose(
+            found: Hashable, aligned: Hashable, args: Any, kwargs: Any, stream: Any
+        ) -> _Tuned:
             with _locks[0]:
-                entry = tuned.get(found)
+                entry = tuned.get(found) or tuned.get(aligned)
                 if entry is None or entry.is_stale:
-                    pick = chooser.choose(args, kwargs, stream, is_stale=entry is not None)
-                    entry = _Tuned(
-                        functools.partial(factory, pick.config), pick, is_watched=entry is None
-                    )
+                    now = Situation(settings, args, kwargs)
+                    pick = chooser.choose(now, stream, is_stale=entry is not None)
+                    watched_s = pick.seconds if entry is None else None
+                    entry = _Tuned(functools.partial(factory, pick.config), now, watched_s)
+                    if pick.needs_alignment:
+                        tuned.pop(found, None)
+                        _keep(by_alignment, found, True)
                     if pick.is_final:
-                        if len(tuned) >= _MOST_KEPT:
-                            del tuned[next(iter(tuned))]
-                        tuned[found] = entry
+                        _keep(tuned, aligned if found in by_alignment else found, entry)
                 return entry
 
         call.__signature__ = settings.signature  # type: ignore[attr-defined]
@@ -105,27 +123,35 @@ def autotune(
     return decorate
 
 
+def _keep(memory: dict[Hashable, T], key: Hashable, value: T) -> T:
+    """The oldest entry makes room."""
+    if len(memory) >= _MOST_KEPT:
+        memory.pop(next(iter(memory.copy())), None)  # other threads may be adding to it
+    memory[key] = value
+    return value
+
+
 class _Tuned:
     """A chosen config. On a CPU, it notices when the time that it won with no longer holds."""
 
-    def __init__(self, factory: Callable[..., Any], pick: Pick, is_watched: bool) -> None:
-        self.factory, self._pick = factory, pick
+    def __init__(self, factory: Callable[..., Any], now: Situation, seconds: float | None) -> None:
+        self.factory, self._device, self._uses_torch = factory, now.device, now.uses_torch
         self._slow, self.is_stale = 0, False
         self.unwatched = itertools.cycle([True] * (_WATCH_EVERY - 1) + [False])
         self.plain_kind: Any = None  # of a lone kernel that needs nothing but its launch
         self.memo: dict[Any, Any] = {}
         # Far beyond it, since an application's caches are colder than a benchmark's.
-        self._limit_s = 3 * pick.seconds + 2e-4 if is_watched and pick.seconds else float("inf")
+        self._limit_s = 3 * seconds + 2e-4 if seconds else float("inf")
 
     def run(self, kernels: Sequence[Kernel], stream: Any) -> Any:
-        device, started = self._pick.device, time.perf_counter()
+        device, started = self._device, time.perf_counter()
         if device == "cpu":
             self._launch(kernels)
             self.plain_kind = None if kernels[0].zeroed else type(kernels[0])
             self._slow = self._slow + 1 if time.perf_counter() - started > self._limit_s else 0
             self.is_stale = self._slow >= _SLOW_IN_A_ROW
         else:
-            with cuda.on_stream(stream, device_index(device), uses_torch=self._pick.uses_torch):
+            with cuda.on_stream(stream, device_index(device), uses_torch=self._uses_torch):
                 self._launch(kernels)
         return next((k.returns for k in reversed(kernels) if k.returns is not None), None)
 

@@ -13,6 +13,7 @@ from ..values import is_number
 
 _RTOL = {"float64": 1e-10, "float32": 1e-4, "float16": 4e-3, "bfloat16": 1.6e-2}
 _SHORTEST_AXIS = 16
+_ROUNDINGS, _SKIPPED_RUN = 8, 8
 
 
 @dataclass(frozen=True)
@@ -49,11 +50,14 @@ class Contract:
     def as_data(self) -> dict[str, Any]:
         return {k: v for k, v in dataclasses.asdict(self).items() if (k, v) != ("flush_l2", True)}
 
-    def mismatch(self, got: np.ndarray, expected: np.ndarray) -> str | None:
-        """What is wrong with `got`, or None."""
+    def mismatch(
+        self, got: np.ndarray, expected: np.ndarray, before: np.ndarray | None = None
+    ) -> str | None:
+        """What is wrong with `got`, or None. `before` is what an array held that is updated."""
         if got.shape != expected.shape:
             return f"its shape is {got.shape} and not {expected.shape}"
         rtol = self.rtol_for(got.dtype, expected.dtype)
+        eps = max(map(_eps, (got.dtype, expected.dtype)))
         with np.errstate(all="ignore"):
             if is_inexact(got.dtype):
                 # The output cannot be closer than its own type allows.
@@ -68,6 +72,8 @@ class Contract:
                 size = np.nan_to_num(np.abs(_widen(expected)), posinf=0)
                 atol = rtol * _typical_size(size) + floor if self.atol is None else self.atol
                 wrong = wrong & ~(np.abs(_widen(got) - _widen(expected)) <= atol + rtol * size)
+                if self.rtol is None and self.atol is None and not wrong.any():
+                    wrong = _skipped(got, expected, size, eps, before)
         if not wrong.any():
             return None
         first = tuple(map(int, np.unravel_index(np.argmax(wrong), got.shape)))
@@ -80,8 +86,32 @@ class Contract:
 def _default_rtol(dtype: np.dtype) -> float:
     if not is_inexact(dtype):
         return 0.0
-    info = ml_dtypes.finfo(dtype.newbyteorder("="))
-    return _RTOL.get(info.dtype.name, max(float(info.eps), 1e-10))
+    return _RTOL.get(ml_dtypes.finfo(dtype.newbyteorder("=")).dtype.name, max(_eps(dtype), 1e-10))
+
+
+def _eps(dtype: np.dtype) -> float:
+    return float(ml_dtypes.finfo(dtype.newbyteorder("=")).eps) if is_inexact(dtype) else 0.0
+
+
+def _skipped(
+    got: np.ndarray, expected: np.ndarray, size: np.ndarray, eps: float, before: np.ndarray | None
+) -> np.ndarray:
+    """Runs of values that are exactly zero, or as they were, where no rounding explains that.
+
+    A small update or a faint tail may lie within the tolerance, and must still be computed.
+    """
+    skipped = np.zeros(got.shape, bool)
+    zero = np.zeros((), np.float32)
+    for idle in [zero] if before is None else [zero, _widen(before)]:
+        is_idle = got == idle
+        if not (is_idle & (got != expected)).any():
+            continue
+        rounding = _ROUNDINGS * eps * np.maximum(np.abs(idle), _median_size(size))
+        due = np.flatnonzero(np.abs(expected - idle) > rounding)
+        run, missed = min(len(due), _SKIPPED_RUN), np.cumsum(np.r_[0, is_idle.ravel()[due]])
+        if run > 1 and (missed[run:] - missed[:-run] == run).any():
+            skipped.flat[due] |= is_idle.ravel()[due]
+    return skipped
 
 
 def _widen(values: np.ndarray) -> np.ndarray:
@@ -90,18 +120,20 @@ def _widen(values: np.ndarray) -> np.ndarray:
     return values.astype(np.float32 if is_inexact(values.dtype) else np.float64)
 
 
+def _median_size(size: np.ndarray) -> float:
+    nonzero = size[size > 0]
+    return float(np.median(nonzero[:: max(1, nonzero.size // 100_003)])) if nonzero.size else 0.0
+
+
 def _typical_size(size: np.ndarray) -> np.ndarray | float:
     """The scale of the rounding error in sums that cancel.
 
     It is the smallest of the means along each long axis, so that neither one huge value nor
     a few huge rows excuse errors elsewhere. With fewer than two long axes it is the median.
     """
-    nonzero = size[size > 0]
-    if not nonzero.size:
-        return 0.0
-    overall = float(np.median(nonzero[:: max(1, nonzero.size // 100_003)]))
+    overall = _median_size(size)
     axes = [axis for axis, extent in enumerate(size.shape) if extent >= _SHORTEST_AXIS]
-    if len(axes) < 2:
+    if len(axes) < 2 or not overall:
         return overall
     typical = np.asarray(np.inf, size.dtype)
     for axis in axes:

@@ -11,7 +11,7 @@ import numpy as np
 
 from .. import cuda
 from ..arrays import device_index
-from ..backends import Launch
+from ..backends import Launch, cubin
 from .plan import PAGE, Slot
 
 _FENCE = 64 << 20  # address space only
@@ -121,15 +121,13 @@ class Gpu:
         self._cupy = cuda.cupy()
         self._cupy.cuda.Device(index).use()
         self._exact_allocations = exact_allocations
-        # With no pool, freed memory goes back to the driver, where the caller can have it.
-        self._cupy.cuda.set_allocator(None)
-        self._flush_buffer = self._cupy.empty(_FLUSH_BYTES, np.uint8)
+        self._flush_buffer = self._unpooled(_FLUSH_BYTES)
         self._start, self._end = self._cupy.cuda.Event(), self._cupy.cuda.Event()
 
     def allocate(self, size: int) -> Any:
         if self._exact_allocations:  # so that compute-sanitizer sees where each array ends
-            return self._cupy.empty(size, np.uint8)
-        memory = self._cupy.empty(size + PAGE, np.uint8)
+            return self._unpooled(size)
+        memory = self._unpooled(size + PAGE)
         start = -memory.data.ptr % PAGE
         return memory[start : start + size]
 
@@ -140,7 +138,8 @@ class Gpu:
         return memory.get()
 
     def resident(self, content: np.ndarray) -> Any:
-        return self._cupy.asarray(content)
+        self.upload(memory := self._unpooled(len(content)), content)
+        return memory
 
     def copy(self, destination: Any, source: Any) -> None:
         destination.data.copy_from_device_async(source.data, source.nbytes)
@@ -160,9 +159,8 @@ class Gpu:
     def time(self, launch: Launch, count: int) -> float:
         total = 0.0
         for _ in range(count):
-            # The flush also keeps the GPU busy while Python queues the launch.
-            if self._flush_l2:
-                self._flush()
+            # Either keeps the GPU busy while Python queues the launch.
+            self._flush() if self._flush_l2 else cubin.delay()
             total += self._between_events(launch)
         return total / count
 
@@ -171,6 +169,12 @@ class Gpu:
 
     def waited(self) -> float:
         return 0.0
+
+    def _unpooled(self, size: int) -> Any:
+        """Once freed, the caller can have it. The pool is for a Python function's temporaries."""
+        self._cupy.get_default_memory_pool().free_all_blocks()
+        with self._cupy.cuda.using_allocator(None):
+            return self._cupy.empty(size, np.uint8)
 
     def _flush(self) -> None:
         self._flush_buffer.data.memset_async(0, _FLUSH_BYTES)

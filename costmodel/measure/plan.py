@@ -1,6 +1,6 @@
 """What a worker is told about one candidate: plain data, with arrays replaced by slots."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -57,3 +57,14 @@ class Plan:
     @property
     def device(self) -> str:
         return max((region.device for region in self.regions), default="cpu")
+
+    def misaligned(self) -> "Plan":
+        """With arrays that lie on 32 bytes moved by 16, which is all that allocators promise."""
+        moved = {
+            s.region for s in self.slots if (self.regions[s.region].phase + s.offset) % 32 == 0
+        }
+        regions = [
+            replace(region, phase=(region.phase + 16 * (index in moved)) % PAGE)
+            for index, region in enumerate(self.regions)
+        ]
+        return replace(self, regions=tuple(regions))

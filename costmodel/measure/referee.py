@@ -1,7 +1,7 @@
 """Who is right: by the reference, else by the baseline's answer, else by the majority."""
 
 import itertools
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -24,6 +24,7 @@ class _Camp:
     """The candidates that gave one answer."""
 
     answer: Answer
+    inputs: set[Hashable]  # the arrays with no role that they leave alone
     members: set[Hashable] = field(default_factory=set)
 
 
@@ -38,6 +39,8 @@ class Referee:
         self.reference_digest = " ".join(hashes)
         self._camps: list[_Camp] = []
         self._losers: set[Hashable] = set()  # members of camps that there was no room to keep
+        self._inputs: set[Hashable] = set()  # of the baseline, as in a camp
+        self._last_inputs: set[Hashable] = set()
         # Bit-identical answers are judged, and sent from the worker, only once.
         self._accepted: dict[str, _Camp | None] = {}
 
@@ -87,7 +90,7 @@ class Referee:
                     outcome = runner.check(program, attempt, self._accepted, as_outputs)
             seconds.append(outcome.seconds)
             if outcome.arrays is not None:
-                self._accepted[outcome.digest] = self._judge(program.plan, outcome.arrays, camp)
+                self._accepted[outcome.digest] = self._judge(program, outcome.arrays, camp)
             joined = self._accepted[outcome.digest]
             if camp and joined and camp is not joined:
                 self._refuse_inconsistent(joined.answer, camp)
@@ -98,7 +101,8 @@ class Referee:
         return min(seconds)
 
     def adopt(self, baseline: Hashable) -> None:
-        """From now on, the answer that this candidate gave is the right one."""
+        """From now on, the answer of this candidate, which was judged last, is the right one."""
+        self._inputs = self._last_inputs
         for camp in self._camps:
             if baseline in camp.members:
                 self.expected, self._source = camp.answer, "baseline"
@@ -119,36 +123,45 @@ class Referee:
     def _leader(self) -> _Camp | None:
         return max((camp for camp in self._camps if camp.members), key=_standing, default=None)
 
-    def _judge(self, plan: Plan, arrays: dict[int, np.ndarray], own: _Camp | None) -> _Camp | None:
+    def _judge(
+        self, program: Program, arrays: dict[int, np.ndarray], own: _Camp | None
+    ) -> _Camp | None:
         if self._source == "none":
             return None
+        plan, (written, inputs) = program.plan, _use_of_undeclared(program.plan, arrays)
+        for place in written.keys() & self._inputs:
+            message = f"it wrote into {written[place]}, which the baseline only reads"
+            raise TrialFailure("memory_error", message)
+        self._last_inputs = inputs
         if plan.results and len(self.expected or plan.results) == len(plan.results):
             arrays = {index: arrays[index] for index in plan.results}
         elif plan.results:  # declared by one kernel of a list, and inferred for another
             arrays = dict(sorted(arrays.items()))
         answer = list(arrays.values())
         if self.expected is not None:
-            self._compare(answer, [plan.slots[index].label for index in arrays])
+            self._compare(program, arrays)
             return None
         if own:
             self._refuse_inconsistent(answer, own)
             return own
         for camp in sorted(self._camps, key=_standing, reverse=True):
-            if not self._difference(answer, camp.answer):
+            if not written.keys() & camp.inputs and not self._difference(answer, camp.answer):
                 return camp
-        self._camps.append(_Camp(answer))
+        self._camps.append(_Camp(answer, inputs))
         return self._camps[-1]
 
-    def _compare(self, answer: Answer, labels: Sequence[str]) -> None:
-        expected = self.expected or []
+    def _compare(self, program: Program, arrays: dict[int, np.ndarray]) -> None:
+        plan, answer, expected = program.plan, list(arrays.values()), self.expected or []
+        labels = [plan.slots[index].label for index in arrays]
         if len(answer) != len(expected):
             changed = ", ".join(labels) or "no array"
             message = f"it changed {changed}, but the {self._source} has {len(expected)} results"
             subsets = itertools.islice(itertools.combinations(answer, len(expected)), 100)
             is_extra = any(not self._difference(part, expected) for part in subsets)
             raise TrialFailure("memory_error" if is_extra else "wrong_result", message)
-        for got, wanted, label in zip(answer, expected, labels, strict=True):
-            if problem := self._difference([got], [wanted]):
+        for (index, got), wanted, label in zip(arrays.items(), expected, labels, strict=True):
+            before = None if index in plan.poisoned else program.initial(index)
+            if problem := self.contract.mismatch(got, _fit(wanted, got.shape), before):
                 hint = "; NaN marks an output that was not written" if " nan " in problem else ""
                 message = f"{label} differs from the {self._source}: {problem}{hint}"
                 raise TrialFailure("wrong_result", message)
@@ -174,8 +187,7 @@ class Referee:
         missing = len(expected) - len(plan.results) - len(changed)
         found = []
         for index in reversed(plan.undeclared if missing > 0 else ()):
-            slot = plan.slots[index]
-            before = slot.view(program.contents[plan.regions[slot.region].digest])
+            before = program.initial(index)
             if index not in changed and any(not self._difference([before], [e]) for e in expected):
                 found.append(index)
         return tuple(found[: max(missing, 0)])
@@ -192,6 +204,19 @@ class Referee:
 def _standing(camp: _Camp) -> tuple[bool, int]:
     """Candidates that change nothing never outvote one that computes something."""
     return bool(camp.answer), len(camp.members)
+
+
+def _use_of_undeclared(
+    plan: Plan, changed: Collection[int]
+) -> tuple[dict[Hashable, str], set[Hashable]]:
+    """Those that a launch wrote, with their labels, and the rest: named alike for any candidate."""
+    places: dict[int, Hashable] = {
+        index: (plan.regions[slot.region], slot.offset, slot.shape)
+        for index, slot in enumerate(plan.slots)
+        if index in plan.undeclared
+    }
+    written = {place: plan.slots[i].label for i, place in places.items() if i in changed}
+    return written, set(places.values()) - written.keys()
 
 
 def _as_answer(reference: Any) -> Answer:

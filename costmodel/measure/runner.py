@@ -32,6 +32,11 @@ class Program:
     binaries: tuple[bytes, ...]
     key: int = field(default_factory=lambda: next(_keys))
 
+    def initial(self, index: int) -> np.ndarray:
+        """What the array in this slot holds before a launch."""
+        slot = self.plan.slots[index]
+        return slot.view(self.contents[self.plan.regions[slot.region].digest])
+
 
 @dataclass(frozen=True)
 class Sanitizer:

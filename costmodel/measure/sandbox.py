@@ -1,6 +1,7 @@
 """The worker's side: candidates loaded on copies of their arrays, run for checks and for time."""
 
 import contextlib
+import ctypes
 import gc
 import signal
 import time
@@ -15,6 +16,9 @@ from ..backends import Launch, chain, shipping
 from .buffers import GUARD_BYTES, Buffer
 from .devices import Device, open_device
 from .plan import Plan
+
+_LONGEST_ALARM_S = 1e8
+_FIRST_LAUNCH_S = 30.0
 
 
 @dataclass(frozen=True)
@@ -39,6 +43,7 @@ class _Loaded:
     plan: Plan
     buffers: list[Buffer]
     launch: Launch
+    may_compile: bool  # on the host, in its next launch
     changed: set[int] = field(default_factory=set)
 
 
@@ -46,7 +51,9 @@ class Sandbox:
     def __init__(self, device: str, timeout_s: float, sanitize: bool, flush_l2: bool) -> None:
         self._device = open_device(device, exact_allocations=sanitize, flush_l2=flush_l2)
         self._host: Device = self._device if device == "cpu" else open_device("cpu")
-        self._timeout_s = timeout_s
+        self._timeout_s = min(timeout_s, _LONGEST_ALARM_S)
+        self._libm, self._float_state = ctypes.CDLL(None), ctypes.create_string_buffer(256)
+        self._libm.fegetenv(self._float_state)
         self._uses_asan = sanitize and device == "cpu"
         self._guard = 0 if sanitize and device != "cpu" else GUARD_BYTES
         self._contents: dict[str, np.ndarray] = {}
@@ -74,7 +81,8 @@ class Sandbox:
             arrays.append(buffer.device.view(buffer.memory, buffer.start, slot))
         kernels = shipping.loads(plan.kernels, arrays)
         zeroed = [[arrays[index] for index in indices] for indices in plan.zeroed]
-        self._loaded[key] = _Loaded(plan, buffers, chain(kernels, binaries, zeroed))
+        launch = chain(kernels, binaries, zeroed)
+        self._loaded[key] = _Loaded(plan, buffers, launch, may_compile=plan.device != "cpu")
 
     def check(
         self, key: int, attempt: int, known: Collection[str], as_outputs: Sequence[int]
@@ -86,7 +94,8 @@ class Sandbox:
         for region in {plan.slots[index].region for index in plan.writable}:
             loaded.buffers[region].reset([s for s in poisoned if s.region == region], attempt)
         with self._guards_forbidden(loaded.buffers):
-            seconds = self._timed(loaded.launch, 1)
+            launch = self._patient(loaded.launch) if loaded.may_compile else loaded.launch
+            seconds, loaded.may_compile = self._timed(launch, 1), False
         contents = self._inspect(loaded)
         arrays, changed, hasher = {}, [], xxhash.xxh3_128()
         for index in (*plan.results, *plan.undeclared):
@@ -143,6 +152,18 @@ class Sandbox:
             return self._device.time(launch, count)
         finally:
             signal.setitimer(signal.ITIMER_REAL, 0)
+            # A kernel that changes the rounding mode must not spoil the next one's answer.
+            self._libm.fesetenv(self._float_state)
+
+    def _patient(self, launch: Launch) -> Launch:
+        """A GPU's launch returns once it is queued, and the time limit starts then."""
+
+        def queue() -> None:
+            signal.setitimer(signal.ITIMER_REAL, self._timeout_s + _FIRST_LAUNCH_S)
+            launch()
+            signal.setitimer(signal.ITIMER_REAL, self._timeout_s)
+
+        return queue
 
     def _buffer(self, plan: Plan, index: int) -> Buffer:
         region = plan.regions[index]

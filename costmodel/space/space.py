@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
+import xxhash
 
 from ..targets import Target
 from ..values import digest, normalise, to_json
@@ -17,6 +18,7 @@ from .constraints import KINDS, LARGEST_LISTED, Constraint, Counts, Sieve
 from .product import Parameter, Product
 
 LONGEST_LIST = 10_000_000
+_OFF = ("off", "no", "none", "never", "disable", "disabled")
 
 
 class Space:
@@ -50,8 +52,11 @@ class Space:
             raise TypeError(f"a constraint must be a function of the config, not {test!r}")
         if kind not in KINDS:
             raise ValueError(f"kind must be one of {', '.join(KINDS)}, not {kind!r}")
-        names = list(inspect.signature(test).parameters)[1:]
+        names = list(inspect.signature(test).parameters)
         needs = tuple(name for name in ("shape", "target") if name in names)
+        if names and names[0] in needs:
+            own = next((name for name in names if name not in needs), None)
+            test = functools.partial(_by_keywords, test, own)
         reason = reason or f"constraint {len(self._constraints) + 1}"
         return self._with({}, [Constraint(test, reason, kind, needs)])
 
@@ -84,9 +89,10 @@ class Space:
         return space
 
     def disable(self, name: str, reason: str) -> "Space":
-        """Switch a feature off: fix it to its value that is false, or else to its first."""
+        """Switch a feature off: fix it to its value that is false or "off", else to its first."""
         values = self._own(name).values
-        off = next((value for value in values if not normalise(value)), values[0])
+        first = False if values[0] is True else values[0]
+        off = next((v for v in values if not normalise(v) or str(v).lower() in _OFF), first)
         return self._changed([name], values=[off], fixed="switched off", reason=str(reason))
 
     def group(self, *names: str, name: str | None = None) -> "Space":
@@ -114,7 +120,7 @@ class Space:
         return self.size
 
     def __bool__(self) -> bool:
-        return self.size > 0
+        return self.size > 0 or not self.size_is_exact
 
     def __iter__(self) -> Iterator[Config]:
         if not self._is_listed:
@@ -158,7 +164,9 @@ class Space:
             n: [p.levels, p.parent, sorted(p.parent_values)]
             for n, p in self._product.parameters.items()
         }
-        return digest([parameters, [constraint.reason for constraint in self._constraints]])
+        # A constraint may be a closure, or have been edited.
+        legal = self._is_listed and xxhash.xxh3_64_hexdigest(self._listing[0].tobytes())
+        return digest([parameters, [c.reason for c in self._constraints], legal])
 
     def _own(self, name: str) -> Parameter:
         if name not in self._product.parameters:
@@ -178,6 +186,11 @@ class Space:
         made._product = Product(self._product.parameters | dict(parameters))
         made._constraints = (*self._constraints, *constraints)
         return made
+
+
+def _by_keywords(test: Callable[..., Any], name: str | None, config: Config, **known: Any) -> Any:
+    """For a test that takes the config after the shape or target, or not at all."""
+    return test(**known, **{name: config} if name else {})
 
 
 def _distinct(name: str, values: Iterable[Any]) -> list[Any]:

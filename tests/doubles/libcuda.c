@@ -43,7 +43,7 @@ int cuLaunchKernel(void *function, int gx, int gy, int gz, int bx, int by, int b
                    void *stream, void **parameters) {
     FILE *log = fopen(getenv("DOUBLE_LAUNCH_LOG"), "a");
     fprintf(log, "%d %d %d %d %d %d %d %ld", gx, gy, gz, bx, by, bz, shared, (long)stream);
-    for (int i = 0; i < 5; i++) fprintf(log, " %u", *(unsigned *)parameters[i]);
+    for (int i = 0; parameters && i < 5; i++) fprintf(log, " %u", *(unsigned *)parameters[i]);
     fputc('\n', log);
     return fclose(log) || shared > shared_limit;
 }

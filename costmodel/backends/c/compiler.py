@@ -1,7 +1,6 @@
 """Finding and running the system's C compiler."""
 
 import functools
-import hashlib
 import os
 import re
 import shlex
@@ -10,7 +9,6 @@ import subprocess
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from ...errors import SetupError, TrialFailure
 from ..base import Builder
@@ -26,8 +24,6 @@ _FAST_MATH = re.compile(
     r"|Ofast|f?fp-model=(?:fast|aggressive)|mrecip|reassociate\s*\(\s*on)\b"
 )
 _OPTIMIZE_DIRECTIVE = re.compile(r"optimize_*\s*\(?\s*\\?\".*|pragma\s+clang\s+fp.*")
-_INCLUDE = re.compile(r'^\s*#\s*include\s*["<]([^">\n]+)[">]', re.MULTILINE)
-_FOLDER_FLAGS = ("-I", "-iquote", "-isystem", "-L")
 _VERSION_TIMEOUT_S = 10
 
 
@@ -99,27 +95,3 @@ def fast_math_in(flags: Sequence[str], source: str) -> list[str]:
     options = [flag for flag in flags if flag.startswith("-") and not flag.startswith(("-I", "-L"))]
     places = [*options, *_OPTIMIZE_DIRECTIVE.findall(source)]
     return [place for place in places if _FAST_MATH.search(place)]
-
-
-def local_inputs(source: str, words: Sequence[str]) -> list[str]:
-    """Hashes of the user's headers and libraries that a build may read, in a fixed order."""
-    folders = [Path(), *map(Path, filter(None, os.environ.get("CPATH", "").split(":")))]
-    names = _INCLUDE.findall(source)
-    for word, following in zip(words, [*words[1:], ""], strict=False):
-        for flag in _FOLDER_FLAGS:
-            if word.startswith(flag):
-                folders.append(Path(word.removeprefix(flag) or following))
-        if word.startswith("-l"):
-            names.append(f"lib{word[2:]}.a")
-        elif "." in word and not word.startswith("-"):
-            names.append(word.strip('"<>'))
-    pending = [folder / name for name in names for folder in folders]
-    hashes: dict[str, str] = {}
-    while pending:
-        path = os.path.realpath(pending.pop())
-        if path not in hashes and os.path.isfile(path) and os.access(path, os.R_OK):
-            content = Path(path).read_bytes()
-            hashes[path] = hashlib.sha256(content).hexdigest()
-            included = _INCLUDE.findall(content.decode(errors="replace"))
-            pending += [f / name for name in included for f in (Path(path).parent, *folders)]
-    return list(hashes.values())

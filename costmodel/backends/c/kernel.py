@@ -40,7 +40,8 @@ class CKernel(SourceKernel):
             raise TypeError(f"the C kernel {self.entry!r} runs on the CPU, but got a GPU array")
 
     def fast_math(self) -> list[str]:
-        return compiler.fast_math_in([*compiler.find().command, *self.flags], self.source)
+        text = "\n".join([self.source, *self._inputs()])
+        return compiler.fast_math_in([*compiler.find().command, *self.flags], text)
 
     def build(self, builder: Builder) -> bytes:
         # -march=native makes the binary depend on this processor.

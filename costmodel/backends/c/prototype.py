@@ -10,6 +10,7 @@ from ...errors import TrialFailure
 _NOISE = re.compile(r"""^\#.*$|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'""", re.MULTILINE)
 _PARENTHESES = r"\((?:[^()]|\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\))*\)"
 _ATTRIBUTE = re.compile(rf"\b__attribute__\s*{_PARENTHESES}")
+_TYPEDEF = re.compile(r"\btypedef\s+((?:[^;{}]|\{[^{}]*\})*);")
 _QUALIFIERS = {"const", "volatile", "restrict", "__restrict", "__restrict__", "register", "_Atomic"}
 _INTEGER_WORDS = {"signed", "__signed__", "unsigned", "char", "short", "int", "long"}
 _NAMED = {
@@ -75,13 +76,22 @@ def _type_of(declaration: str, code: str, depth: int = 0) -> tuple[str, int]:
         return f"{'u' * ('unsigned' in words)}int{bits}", pointers
     if words[0] == "enum":
         return "int32", pointers
-    alias = re.search(
-        rf"\btypedef\s+((?:[^;{{}}]|\{{[^{{}}]*\}})*?\b{words[0]}\s*"
-        rf"(?:\[[^;]*|__attribute__[^;]*)?);",
-        code,
-    )
-    if not alias or words[0] in ("struct", "union"):
+    alias = None if words[0] in ("struct", "union") else _typedef_of(words[0], code)
+    if not alias:
         return OPAQUE, pointers
-    element, more = _type_of(re.sub(r"\{.*\}", " ", alias[1], flags=re.DOTALL), code, depth + 1)
+    element, more = _type_of(alias, code, depth + 1)
     # An array type behind a pointer adds a dimension, not an indirection.
-    return element, pointers + more - bool(pointers and "[" in alias[1].rpartition("}")[2])
+    return element, pointers + more - bool(pointers and "[" in alias)
+
+
+def _typedef_of(name: str, code: str) -> str | None:
+    """The declaration of this one name, though a typedef may declare several."""
+    declares = re.compile(rf"\b{name}\s*(?:\[.*|__attribute__.*)?$")
+    for typedef in _TYPEDEF.findall(code):
+        if name in typedef:
+            first, *others = _split(re.sub(r"\{.*\}", " ", typedef, flags=re.DOTALL))
+            base = re.sub(r"[\s*]*\w+\s*(\[.*)?$", "", first)
+            for declaration in (first, *(f"{base} {other}" for other in others)):
+                if declares.search(declaration):
+                    return declaration
+    return None

@@ -13,7 +13,7 @@ import numpy as np
 
 from ...values import digest
 from ..base import Kernel
-from .compiler import local_inputs
+from .inputs import local_inputs
 
 _IDENTIFIER = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 
@@ -62,7 +62,7 @@ class SourceKernel(Kernel):
     @functools.cached_property
     def flags(self) -> list[str]:
         source, _, _, given = self._given
-        flags = shlex.split(given) if isinstance(given, str) else [str(flag) for flag in given]
+        flags = shlex.split(given) if isinstance(given, str) else list(map(str, given or ()))
         is_file = isinstance(source, os.PathLike)
         return flags + self._searching(Path(source).absolute().parent) if is_file else flags
 
@@ -72,9 +72,11 @@ class SourceKernel(Kernel):
     def _searching(self, folder: Path) -> list[str]:
         return [f"-I{folder}"]
 
+    def _inputs(self) -> list[str]:
+        return local_inputs(self.source, [*self.flags, *self.defines.values()])
+
     def _code(self) -> dict[str, Any]:
-        files = local_inputs(self.source, [*self.flags, *self.defines.values()])
-        source = digest([self.source, files])
+        source = digest([self.source, self._inputs()])
         return {"source": source, "entry": self.entry, "defines": self.defines, "flags": self.flags}
 
     def _options(self) -> list[str]:

@@ -24,7 +24,7 @@ def scan(values: Sequence[Any], notes: Sequence[Any], layout: list[Any], words: 
         elif kind is int:
             layout.append(value)
         elif kind is getattr(sys.modules.get("torch"), "Tensor", None):
-            layout += value.dtype, value.shape, value.stride(), value.is_cpu
+            layout += value.dtype, value.shape, value.stride(), value.is_cpu, value.is_neg()
             words.append(value.data_ptr())
         elif is_array(value):
             found = layout_of(value)

@@ -45,7 +45,7 @@ def compile_cubin(kernel: Any, arguments: Sequence[Any], arch: str) -> bytes:
 
 
 def for_cpu(kernel: Any, arguments: Sequence[Any]) -> Any:
-    """Alignment changes nothing in CPU code, so one build serves more shapes."""
+    """Alignment and extents of 1 change little in CPU code, so one build serves more shapes."""
     return _signature_of(kernel, arguments, 1)
 
 
@@ -99,8 +99,10 @@ def _constraint(value: Any, annotation: Any, alignment: int) -> Any:
         return compilation.ListConstraint(element, alias_groups=(), elements_may_alias=True)
     if isinstance(value, np.generic) and not isinstance(value, float):
         raise TypeError(f"cuTile takes Python's numbers and not a NumPy {value.dtype}; use .item()")
-    if annotation.constant or not isinstance(value, int | float):
+    if annotation.constant:
         return compilation.ConstantConstraint(value)
+    if not isinstance(value, int | float):
+        raise TypeError(f"a {type(value).__name__} needs a parameter annotated as ct.Constant")
     if isinstance(value, bool | float):
         return compilation.ScalarConstraint(ct.bool_ if isinstance(value, bool) else ct.float32)
     return compilation.ScalarConstraint(annotation.scalar.dtype if annotation.scalar else ct.int32)
@@ -123,6 +125,8 @@ def _array(layouts: list[Layout], annotation: Any, alignment: int) -> Any:
     item, dims = first.dtype.itemsize, range(len(first.shape))
     specialised = len(dims) <= _MOST_SPECIALISED_DIMS
     fixed_extents = {dims[dim] for dim in annotation.static_shape_dims}
+    if specialised and alignment > 1 and not fixed_extents:
+        fixed_extents = {dim for dim in dims if all(a.shape[dim] == 1 for a in layouts)}
     fixed_strides = {dims[dim] for dim in annotation.static_stride_dims} or {
         dim for dim in dims if specialised and all(a.strides[dim] == item for a in layouts)
     }

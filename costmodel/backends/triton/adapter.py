@@ -1,7 +1,7 @@
 """All that depends on Triton's private names: its specialisation, compiler and launch ABI."""
 
 import ctypes
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from types import FunctionType
 from typing import Any
@@ -64,14 +64,10 @@ class Pointer:
 
 def without_data(value: Any) -> Any:
     if isinstance(value, tuple):
-        return tuple(map(without_data, value))
-    return (
-        layout_of(value)
-        if is_array(value)
-        else value.item()
-        if isinstance(value, np.generic)
-        else value
-    )
+        return _mapped(without_data, value)
+    if is_array(value):
+        return layout_of(value)
+    return value.item() if isinstance(value, np.generic) else value
 
 
 def compile_kernel(
@@ -139,9 +135,14 @@ def values_of(types: Sequence[Any], arguments: Sequence[Any]) -> Iterator[Any]:
             yield (ctypes.c_char * len(content)).from_buffer_copy(content)
 
 
+def _mapped(change: Callable[[Any], Any], items: tuple[Any, ...]) -> tuple[Any, ...]:
+    """A kernel may read a named tuple's fields."""
+    return getattr(items, "_make", tuple)(map(change, items))
+
+
 def _as_pointer(value: Any) -> Any:
     if isinstance(value, tuple):
-        return tuple(map(_as_pointer, value))
+        return _mapped(_as_pointer, value)
     if not isinstance(value, Layout):
         return value
     name = {"bool": "int1", "float8_e4m3fn": "float8e4nv", "float8_e5m2": "float8e5"}

@@ -63,9 +63,15 @@ def empty(shape, dtype):
     return ndarray(shape, dtype, MemoryPointer(block))
 
 
+def get_default_memory_pool():
+    return SimpleNamespace(free_all_blocks=lambda: None)
+
+
 def asarray(array):
     if isinstance(array, ndarray):
-        return array
+        if array.device.id == 0:
+            return array
+        array = array.host  # as in CuPy, one from another device is copied
     made = empty(array.shape, array.dtype)
     made.set(array)
     return made
@@ -126,7 +132,7 @@ cuda = sys.modules["cupy.cuda"] = SimpleNamespace(
     Stream=_Stream,
     get_current_stream=lambda: _streams[-1],
     get_elapsed_time=lambda start, end: (end.seconds - start.seconds) * 1e3,
-    set_allocator=lambda allocator: None,
+    using_allocator=contextlib.nullcontext,
     runtime=SimpleNamespace(
         cudaDevAttrMemoryClockRate=36,
         memcpyDeviceToHost=2,
