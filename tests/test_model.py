@@ -1,3 +1,4 @@
+import contextlib
 import json
 import subprocess
 import sys
@@ -90,6 +91,16 @@ def test_a_damaged_model_gives_one_clear_error(model, member, content):
     rewrite(model, lambda members: members | {member: content})
     with pytest.raises(ValueError, match="is damaged"):
         search(model=model)
+
+
+def test_no_flipped_bit_in_the_zips_directory_gives_a_raw_error(model):
+    content = model.read_bytes()
+    for position in range(start := content.index(b"PK\x01\x02"), start + 46):
+        flipped = bytearray(content)
+        flipped[position] ^= 0x41
+        model.write_bytes(flipped)
+        with contextlib.suppress(files.ModelError):
+            assert files.load(model).priors
 
 
 def test_training_refuses_bad_input(tmp_path):

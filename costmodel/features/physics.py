@@ -10,6 +10,7 @@ from .plain import Features
 
 # With these features a config can only get faster (1) or slower (-1), whatever the kernel.
 TRENDS = {"estimate": 1, "efficiency": 1, "waste": -1, "wave_fill": 1}
+YARDSTICKS = {"estimate": np.fmax, "efficiency": np.fmax, "waste": np.fmin, "traffic": np.fmin}
 _UNKNOWN = np.full(1, np.nan, np.float32)
 _TYPICAL_CORES = 64
 # What one step of a block's loop costs, in the time of loading one element.

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from .plain import Features
 
 Extractor = Callable[[Any, Any, Target], Mapping[str, float]]
 _MOST_PAIRS = 24
+_ANCHORS = 32
 _DEFAULT_ITEM_BYTES = 4
 
 
@@ -36,6 +37,8 @@ class Recipe:
 
     tiles: dict[str, str]  # parameter: the dimension that it divides
     pairs: list[tuple[str, str]]  # parameters whose product and ratio are features
+    # Some configs, as numbers. The best of them on a problem is the yardstick for the others.
+    anchors: dict[str, list[float]] = field(default_factory=dict)
 
     @classmethod
     def infer(
@@ -53,17 +56,24 @@ class Recipe:
             tiles = tiling.from_data(config, shape, surprise())
         return cls(tiles, related_pairs(config))
 
+    def anchored(self, configs: Table) -> "Recipe":
+        distinct = np.unique(configs.row_ids(), return_index=True)[1]
+        some = np.random.default_rng(0).permutation(distinct)[: _ANCHORS * bool(self.tiles)]
+        numbers = plain.numbers(configs.take(some)) if len(some) else {}
+        return replace(self, anchors={n: np.nan_to_num(v).tolist() for n, v in numbers.items()})
+
     def features(self, rows: Rows, extractors: Sequence[Extractor] = ()) -> Features:
         """Each feature has one value per row, or a single value for all."""
         shapes, targets = _problem_tables(rows)
         config, shape, target = map(plain.numbers, (rows.configs, shapes, targets))
         with np.errstate(all="ignore"):
+            whole = physics.whole_kernel(self.tiles, config, shape, target, _items(rows))
             groups = {
                 "config.": config | plain.categories(rows.configs) | self._combined(config),
                 "shape.": shape | plain.categories(shapes) | _aligned(shape),
                 "target.": target | plain.categories(targets),
                 "tile.": physics.per_tile(self.tiles, config, shape),
-                "physics.": physics.whole_kernel(self.tiles, config, shape, target, _items(rows)),
+                "physics.": whole | self._against_anchors(whole, rows),
                 "user.": _extracted(rows, extractors),
             }
         return {prefix + name: v for prefix, group in groups.items() for name, v in group.items()}
@@ -76,6 +86,22 @@ class Recipe:
         with np.errstate(all="ignore"):
             found = physics.whole_kernel(self.tiles, config, shape, target, _items(rows))
             return physics.relative(found, np.broadcast_to(rows.problem, rows.configs.rows))
+
+    def _against_anchors(self, whole: Features, rows: Rows) -> Features:
+        """So that one split of a tree holds for small problems and large ones."""
+        if not self.anchors or not whole:
+            return {}
+        each = replace(rows, problem=np.arange(len(rows.shapes)))
+        shape, target = map(plain.numbers, _problem_tables(each))
+        # One row for each anchor, and one column for each problem.
+        config = {name: np.array(v, np.float32)[:, None] for name, v in self.anchors.items()}
+        config = {name: np.where(v > 0, v, np.nan) for name, v in config.items()}
+        anchors = physics.whole_kernel(self.tiles, config, shape, target, _items(each))
+        return {
+            f"{name}/best": whole[name] / best.reduce(anchors[name])[rows.problem]
+            for name, best in physics.YARDSTICKS.items()
+            if name in anchors
+        }
 
     def _combined(self, config: Features) -> Features:
         found = _aligned(config)

@@ -1,7 +1,9 @@
 """A model as a zip of JSON and XGBoost's own format. Loading one runs no code."""
 
+import dataclasses
 import io
 import json
+import lzma
 import zipfile
 import zlib
 from pathlib import Path
@@ -23,7 +25,8 @@ FORMAT = "costmodel model"
 VERSION = 1
 _INDEX = "model.json"
 _LARGEST_BYTES = 2 << 30  # decompressed
-_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, ValueError, LookupError, TypeError)
+_UNZIPPING = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError)
+_DAMAGE = (*_UNZIPPING, ValueError, LookupError, TypeError, AttributeError)
 
 
 class ModelError(ValueError):
@@ -70,7 +73,7 @@ def to_bytes(model: Model, compression: int = zipfile.ZIP_DEFLATED) -> bytes:
     kernels = {}
     for number, (name, prior) in enumerate(sorted(model.priors.items())):
         members[f"kernel{number}.json"] = json.dumps(_as_data(prior.history)).encode()
-        recipe = {"tiles": prior.recipe.tiles, "pairs": prior.recipe.pairs}
+        recipe = dataclasses.asdict(prior.recipe)
         kernels[name] = {**describe(prior.trees, f"kernel{number}"), **recipe}
         kernels[name]["runs"] = f"kernel{number}.json"
     generic = model.generic and describe(model.generic, "generic")
@@ -88,14 +91,15 @@ def _read(file: Path | io.BytesIO, name: str) -> Model:
         with zipfile.ZipFile(file) as archive:
             index, priors = _index(archive, name), {}
             for kernel, entry in index["kernels"].items():
-                recipe = Recipe(entry["tiles"], [(one, other) for one, other in entry["pairs"]])
+                pairs = [(one, other) for one, other in entry["pairs"]]
+                recipe = Recipe(dict(entry["tiles"]), pairs, dict(entry.get("anchors", {})))
                 history = _as_history(kernel, json.loads(archive.read(entry["runs"])))
                 priors[kernel] = Prior(recipe, _trees(archive, entry), history)
             generic = index["generic"] and _trees(archive, index["generic"])
             return Model(priors, generic, index["card"])
     except ModelError:
         raise
-    except (*_DAMAGE, AttributeError) as error:
+    except _DAMAGE as error:
         cause = str(error).partition("\n")[0]
         raise ModelError(f"{name} is damaged, or is not a costmodel model ({cause})") from error
 
@@ -146,6 +150,8 @@ def _as_history(kernel: str, data: dict[str, Any]) -> History:
         for name, known, shape, context in data["problems"]
     ]
     config, seconds = np.array(data["config"], int), np.array(data["seconds"], float)
+    if not len(config) == len(seconds) == len(data["weight"]) == sum(data["counts"]):
+        raise ValueError("its lists of runs differ in length")
     columns = {
         name: Column(levels, np.array(codes, np.int32)[config])
         for name, (levels, codes) in data["configs"].items()

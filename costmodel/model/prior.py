@@ -39,7 +39,7 @@ class Prior:
         extractors: Sequence[Extractor] = (),
         objective: str = "regression",
     ) -> "Prior":
-        recipe = Recipe.infer(history.rows, tiles or {}, history.surprise)
+        recipe = Recipe.infer(history.rows, tiles or {}, history.surprise).anchored(history.configs)
         features = recipe.features(history.rows, extractors)
         examples = Examples(features, history.scores, history.weight_to_learn, history.problem)
         return cls(recipe, Trees.fit(examples, objective), history)
