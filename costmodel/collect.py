@@ -1,8 +1,9 @@
 """Measuring a workload on many shapes and devices, for training."""
 
+import contextlib
 import math
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -11,6 +12,7 @@ from .engines import DeviceLost, Station
 from .errors import SetupError, warn
 from .measure.builder import parallel_builds
 from .measure.contract import Contract
+from .space import candidates_of
 from .store import StoreChoice
 from .targets import Target
 from .tuning.ledger import Entry
@@ -48,6 +50,7 @@ def collect(
             contract=Contract(case.rtol),
             reference=case.reference,
             shape=case.shape,
+            labels=case.labels,
             name=workload.name or None,
             store=store,
             timeout_s=_TIMEOUT_S,
@@ -59,7 +62,21 @@ def collect(
         session.journal.is_strict = True  # trials that are not saved are of no use here
         return session
 
-    kind = "cpu" if session_for(0, None).device == "cpu" else "gpu"
+    def stored_counts(station: Station) -> list[int]:
+        """It also refuses a bad shape, before anything is measured."""
+        counts: list[int] = []
+        seen: dict[str, Shape] = {}
+        for index, shape in enumerate(shapes):
+            with _naming(shape):
+                session = session_for(index, station)
+                if (first := seen.setdefault(session.problem.key, shape)) is not shape:
+                    raise ValueError(f"it has the arrays of {first}, so it needs its own 'shape'")
+                candidates_of(session.space, session.problem.shape, station.target)
+            counts.append(_stored_count(session))
+        return counts
+
+    with _naming(shapes[0]):
+        kind = "cpu" if session_for(0, None).device == "cpu" else "gpu"
     with engines.stations(engine, address, kind) as found:
         chosen = [s for s in found if target is None or s.target.model == Target(target).model]
         if not chosen:
@@ -69,7 +86,7 @@ def collect(
         kinds = {station.target: station for station in chosen}
         queues = {
             station.target: _Queue(
-                [_stored_count(session_for(index, station)) for index in range(len(shapes))],
+                stored_counts(station),
                 (limit + position) // len(kinds),
             )
             for position, station in enumerate(kinds.values())
@@ -83,6 +100,14 @@ def collect(
     if any(queue.is_stranded for queue in queues.values()):
         raise DeviceLost("every device of one kind was lost; the finished trials are stored")
     return sum(queue.spent for queue in queues.values())
+
+
+@contextlib.contextmanager
+def _naming(shape: Shape) -> Iterator[None]:
+    try:
+        yield
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"on the shape {dict(shape)}: {error}") from error
 
 
 def _side_by_side(

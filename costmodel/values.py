@@ -9,7 +9,7 @@ import json
 import math
 import numbers
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ import numpy as np
 _INTEGER = re.compile(r"[+-]?(0|[1-9][0-9]{0,39})")
 _DECIMAL = re.compile(r"[+-]?((0|[1-9][0-9]*)(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]{1,3})?")
 _WORDS = {"true": True, "false": False}
-_LONGEST_LIST_TEXT = 2000
+_LONGEST_LITERAL = 2000
 
 
 def normalise(value: Any) -> Any:
@@ -59,10 +59,9 @@ def fields_of(config: Any) -> Mapping[Any, Any]:
     if isinstance(config, tuple | list):
         names = getattr(config, "_fields", None) or [f"value{i}" for i in range(len(config))]
         return dict(zip(names, config, strict=True))
-    if not callable(config) and not isinstance(config, enum.Enum):
-        names = [*getattr(config, "__dict__", ()), *getattr(config, "__slots__", ())]
-        if public := [name for name in names if not name.startswith("_")]:
-            return {name: getattr(config, name) for name in public}
+    if not callable(config) and not isinstance(config, enum.Enum | numbers.Number):
+        fields = {name: getattr(config, name) for name in _public_attributes(config)}
+        return fields or {"value": config}
     return {"value": config}
 
 
@@ -104,6 +103,20 @@ def positive_number(name: str, value: Any) -> float:
     return float(value)
 
 
+def _public_attributes(value: Any) -> list[str]:
+    """A private one counts if a property of its name shows it."""
+    kind, names = type(value), list(getattr(value, "__dict__", ()))
+    for base in reversed(kind.__mro__):
+        slots = vars(base).get("__slots__", ())
+        names += [slots] if isinstance(slots, str) else slots
+    shown = (n.lstrip("_") if _is_property(kind, n.lstrip("_")) else n for n in names)
+    return [name for name in shown if not name.startswith("_") and hasattr(value, name)]
+
+
+def _is_property(kind: type, name: str) -> bool:
+    return isinstance(getattr(kind, name, None), property)
+
+
 def _is_record(value: Any) -> bool:
     return dataclasses.is_dataclass(value) and not isinstance(value, type)
 
@@ -118,8 +131,9 @@ def _from_text(text: str) -> Any:
         return int(bare)
     if _DECIMAL.fullmatch(bare) and math.isfinite(float(bare)):
         return normalise(float(bare))
-    if bare[:1] + bare[-1:] in ("[]", "()", "{}") and len(bare) <= _LONGEST_LIST_TEXT:
-        for parse in (json.loads, ast.literal_eval):
+    if bare[:1] + bare[-1:] in ("[]", "()", "{}"):
+        parsers: list[Callable[[str], Any]] = [json.loads, ast.literal_eval]
+        for parse in parsers[: 1 + (len(bare) <= _LONGEST_LITERAL)]:
             try:
                 parsed = parse(bare)
                 if isinstance(parsed, list | tuple | dict):

@@ -20,6 +20,13 @@ def scaling(n):
     x = np.ones(n, "f4")
     factory = lambda c: cm.CKernel(SOURCE, "scale", defines={"WAIT": c.wait}, args=(x, n), inouts=x)
     return {"factory": factory, "space": cm.Space(wait=range(100, 900, 100)), "reference": 2 * x}
+
+def moded(mode):
+    return scaling(8)
+
+def limited(n):
+    made = scaling(n)
+    return made | {"space": made["space"].require(lambda shape: shape["array0.0"] % 2 == 0)}
 """
 CLUSTER = """
 import os, sys, warnings
@@ -120,6 +127,9 @@ def test_the_local_engine_uses_every_gpu(mine, on_doubles):
         (["mine:absent"], "cannot be loaded: AttributeError"),
         (["mine:scaling"], "missing a required argument: 'n'"),
         (["mine:scaling", "--shape", "n=8", "--address", "x:1"], "needs the engine 'ray'"),
+        (["mine:scaling", "--shape", "n=8", "--device", "cpu"], "--device needs a parameter"),
+        (["mine:moded", "--shape", "mode=1", "--shape", "mode=2"], "has the arrays of {'mode': 1}"),
+        (["mine:limited", "--shape", "n=8", "--shape", "n=7"], "{'n': 7}: the space is empty"),
         (["mine:scaling", "--shape", "n=8", "--target", "H100"], "there is no H100"),
     ],
 )
@@ -127,6 +137,11 @@ def test_bad_input(mine, words, cause):
     assert cause in command("collect", *words)[0]
     with pytest.raises(ValueError, match="engine must be one of"):
         Doubling().tune("RIGHT", engine="dask")
+
+
+def test_what_the_arrays_do_not_show_of_a_shape_is_kept(mine):
+    assert command("collect", "mine:moded", "--shape=mode=a", "--shape=mode=b", "--limit=2")[0] == 0
+    assert sorted(run.problem.shape["mode"] for run in stored_runs()) == ["a", "b"]
 
 
 def test_stores_merge_once(tmp_path):

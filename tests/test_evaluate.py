@@ -45,19 +45,30 @@ def test_random_search_is_what_theory_says():
     assert found["random"][0] == pytest.approx(scores.mean() / scores.max(), abs=0.01)
 
 
-@pytest.mark.parametrize("holdout", ["shape", "largest", "target", "kernel"])
-def test_nothing_leaks(holdout):
+@pytest.mark.parametrize(
+    ("holdout", "entry", "variants"),
+    [
+        *((h, "dtype", ("float16", "bfloat16")) for h in ("shape", "largest", "target", "kernel")),
+        ("shape", "dtype", (8, 16, 32)),
+        ("shape", "causal", (0, 1)),
+    ],
+)
+def test_nothing_leaks(holdout, entry, variants):
     """Times are pure noise, so only a leak could beat random search."""
     rng = np.random.default_rng(0)
     with Store(default_store(), create=True) as store:
         for size in range(60):
             for target in ("A100", "H100"):
                 times = rng.uniform(1, 10, 20)
-                for dtype in ("float16", "bfloat16"):
-                    problem = Problem("k", cm.Target(target), {"m": size + 1, "dtype": dtype})
+                for variant in variants:
+                    problem = Problem("k", cm.Target(target), {"m": size + 1, entry: variant})
                     store.add(Run(problem, {"t": t}, "ok", s) for t, s in enumerate(times))
     found = means(evaluated("--holdout", holdout, "--k", 1))
     assert found["costmodel"][0] < found["random"][0] + 0.15
+    with Store(default_store()) as store:
+        for fold in folds({"k": History.of(store.times())}, "shape"):
+            sizes = [{p.shape["m"] for p in h.problems} for h in (fold.known["k"], fold.tested)]
+            assert sizes[0].isdisjoint(sizes[1])
 
 
 def test_the_largest_fifth_and_every_target_are_held_out():

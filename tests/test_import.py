@@ -140,6 +140,41 @@ def test_an_interrupted_cache_gives_its_finished_runs(load, ending, runs):
     assert len(found()) == runs
 
 
+def test_logs_with_no_shape_stay_apart_though_they_start_alike(load):
+    def log(*times):
+        entries = {str(i): {"tile": i, "time": t} for i, t in enumerate([1e20, *times])}
+        return json.dumps(CACHE | {"problem_size": "callable", "cache": entries})
+
+    assert [load(text) for text in (log(1.0), log(500.0), log(1.0, 2.0), log())] == [0] * 4
+    problems = [run.problem.key for run in stored_runs()]
+    assert sorted(map(problems.count, set(problems))) == [1, 2, 3]
+
+
+def test_nothing_is_merged_or_dropped_in_silence(load, tmp_path):
+    assert "--shape would merge m=512 and 1024" in load(PLAIN, "--shape", "m=8")
+    (tmp_path / "typo.csv").write_text(PLAIN.replace("shape.m", "shape_m"))
+    assert "ignored the columns shape_m" in command("import", tmp_path / "typo.csv")[1]
+    assert "no kernel 'blurr'" in command("export", "--kernel", "blurr")[0]
+    assert "packed store" in load(gzip.compress(b"SQLite format 3\0"))
+
+
+def test_all_that_helion_writes_can_be_given_at_once(tmp_path):
+    for ending, text in {"csv": HELION, "log": "started", "meta.jsonl": '{"run_id": "a'}.items():
+        (tmp_path / f"run.{ending}").write_text(text)
+    assert command("import", *tmp_path.glob("run.*"), *NAMED)[0] == 0 and len(found()) == 2
+    assert "no results" in command("import", tmp_path / "run.log")[0]
+
+
+def test_odd_values_and_long_errors_survive_an_export(load, tmp_path):
+    values = ["16 128", "1'000", "1.200.300", list(range(700))]
+    search = cm.Search(cm.Space(v=values), name="```k", store=tmp_path / "first.sqlite")
+    for value in values:
+        search.tell({"v": value}, status="compile_error", error="x" * 200_000)
+    assert load(command("export", "--store", tmp_path / "first.sqlite")[1]) == 0
+    runs = [(run.problem.kernel, run.config["v"], len(run.error)) for run in stored_runs()]
+    assert runs == [("```k", value, 200_000) for value in values]
+
+
 def test_t4_needs_names_and_trusts_invalidity(load):
     time = {"name": "time", "value": 4, "unit": ""}
     results = [

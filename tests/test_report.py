@@ -5,6 +5,9 @@ import subprocess
 import pytest
 
 import costmodel as cm
+from costmodel.paths import default_store
+from costmodel.report.findings import study
+from costmodel.store import Store
 
 from .bowl import fill
 from .helpers import Doubling, command
@@ -68,3 +71,13 @@ def test_an_empty_store_and_a_single_search(tmp_path):
     fill(sizes=[256])
     assert command("report", "--out", out)[0] == 0
     assert "2 of 2" in out.read_text() and "Predicted against" in out.read_text()
+
+
+def test_the_winner_is_the_tuners_and_no_other_file_is_overwritten(tmp_path):
+    baseline = {"body": "RIGHT spin(1000);"}
+    Doubling().tune("RIGHT spin(990);", baseline=baseline)
+    with Store(default_store()) as store:
+        [(_, crowned)] = store.winners()
+        assert study(store, "twice", 100).winners[0][1] == crowned.config
+    (tmp_path / "runs.csv").write_text("kept")
+    assert "is no page" in command("report", "--out", tmp_path / "runs.csv")[0]

@@ -1,6 +1,7 @@
 import hashlib
 import itertools
 import json
+import math
 import subprocess
 import sys
 
@@ -155,6 +156,45 @@ def test_legal_configs_too_rare_to_draw_are_still_searched():
     assert len(tried) == 20 <= search.size
     assert all(list(c.values()) == sorted(c.values()) and c.p0 >= 2 for c in tried)
     assert len({c.p3 for c in tried}) >= 3
+
+
+def test_an_equality_over_all_parameters_is_met():
+    sizes = cm.Space({f"p{i}": [2**n for n in range(8)] for i in range(12)})
+    space = sizes.require(lambda c: math.prod(c.values()) == 1024)
+    assert space and {math.prod(c.values()) for c in cm.Search(space).ask(5)} == {1024}
+
+
+def test_a_constraint_may_take_the_shape_or_target_first_or_alone():
+    space = cm.Space(tile=[2, 3]).require(lambda target: target.cores > 1)
+    space = space.require(lambda shape, c: shape["n"] % c.tile == 0)
+    assert cm.Search(space, shape={"n": 9}, target="A100").ask(2) == [{"tile": 3}]
+
+
+def test_switching_off_finds_the_value_that_means_off():
+    space = cm.Space(word=["on", "off"], flag=[False, True]).pin(flag=True)
+    assert list(space.disable("word", "").disable("flag", "")) == [{"word": "off", "flag": False}]
+
+
+def test_objects_with_slots_or_properties_are_told_apart():
+    class Base:
+        __slots__ = "_tile"
+        tile = property(lambda self: self._tile)
+
+    class Setting(Base):
+        __slots__ = ("stages", "unset")
+
+        def __init__(self, tile):
+            self._tile, self.stages = tile, 2
+
+    assert cm.config_id(Setting(8)) == cm.config_id({"tile": 8, "stages": 2})
+
+
+def test_text_that_python_reads_is_as_mako_gives_it():
+    text = """<%def name="kind()">float</%def><%def name="step()" filter="trim">
+        x += ${tune("n", [1, 2])};
+    </%def>
+    #define STEP ${step()} ${capture(kind) == "float"}"""
+    assert "#define STEP x += 2; True" in cm.Template(text).render({"n": 2})
 
 
 def test_a_search_that_runs_out_of_legal_configs_says_so():

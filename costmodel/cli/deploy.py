@@ -24,6 +24,7 @@ def deploy(
     from ..model.selector import distil
     from ..model.stored import stored_prior
 
+    out = out.expanduser()
     if out.exists() and out.stat().st_size:
         deployed.load(out)  # so that no other file, and no newer one, is overwritten
     selectors = []

@@ -16,6 +16,9 @@ def report(
     """Write one self-contained page about the ten most recently tuned kernels."""
     from ..report.page import store_page
 
+    out = out.expanduser()
+    if out.is_file() and out.stat().st_size and out.suffix.lower() not in (".html", ".htm"):
+        raise ValueError(f"{out} exists and is no page; give --out a name that ends in .html")
     with open_store(store) as opened:
         if out.exists() and out.samefile(opened.path):
             raise ValueError(f"{out} is the store itself; give another name to --out")

@@ -23,7 +23,7 @@ def import_files(
 
     Text files may be gzipped or zipped. If one cannot be read, nothing is stored.
     """
-    from ..importers import Given, read_file
+    from ..importers import Given, read_files
     from ..store import Store
 
     path, spellings = (store or default_store()).expanduser(), set()
@@ -37,7 +37,7 @@ def import_files(
         raise ValueError(
             "a store names its own kernels, targets and shapes; leave those options out"
         )
-    harvests = [one for file in files if file not in stores for one in read_file(file, given)]
+    harvests = read_files([file for file in files if file not in stores], given)
     with contextlib.ExitStack() as stack:
         others = [stack.enter_context(Store(file)) for file in stores]
         with Store(path, create=True) as opened, opened.writing():
@@ -50,9 +50,10 @@ def import_files(
             print(f"{harvest.name}: skipped, as it holds no results")
             continue
         skipped = "".join(f"; skipped {n:,} {what}" for what, n in harvest.skipped.items())
+        notes = "".join(f"; {note}" for note in harvest.notes)
         print(
             f"{harvest.name}: {harvest.format} with {len(harvest.runs):,} runs, "
-            f"{count:,} of them new{skipped}"
+            f"{count:,} of them new{skipped}{notes}"
         )
 
 
@@ -74,4 +75,5 @@ def export(
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace", newline="")
     with open_store(store) as opened:
+        opened.check_kernel(kernel)
         export_csv(opened, sys.stdout, kernel, details)

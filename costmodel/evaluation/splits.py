@@ -8,8 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from ..columns import Table
 from ..features.shapes import sizes_of
 from ..model.history import History
+from ..store import Problem
 from ..values import is_number, to_json
 
 _NEEDS = {"target": "one kernel on two targets"}
@@ -51,7 +53,7 @@ def held_out(
         known = ", ".join(sorted(history.dimensions))
         raise ValueError(f"the shapes of {problems[0].kernel} have no {missing[0]!r}, only {known}")
     sizes = [[p.shape.get(n) for n in by] or list(sizes_of(p.shape).values()) for p in problems]
-    labels = [",".join(map(to_json, size)) for size in sizes]
+    labels = [",".join(map(to_json, size)) for size in (sizes if by else _bare_sizes(problems))]
     if holdout == "target":
         labels = [problem.target.model for problem in problems]
     distinct = sorted(set(labels))
@@ -60,12 +62,20 @@ def held_out(
     if holdout == "target":
         groups = [{label} for label in distinct]
     elif holdout == "largest":
-        volume = dict(zip(labels, map(_volume, sizes), strict=True))
+        volume = {label: v for v, label in sorted(zip(map(_volume, sizes), labels, strict=True))}
         groups = [set(sorted(distinct, key=volume.__getitem__)[-max(1, len(distinct) // 5) :])]
     else:
         fifth = {label for label in distinct if _hash(salt + label) % 5 == 0}
         groups = [fifth if 0 < len(fifth) < len(distinct) else {min(distinct, key=_hash)}]
     return [set(np.flatnonzero([label in group for label in labels]).tolist()) for group in groups]
+
+
+def _bare_sizes(problems: Sequence[Problem]) -> list[list[Any]]:
+    """An entry with only two values, beside ones with more, may well be a dtype or a flag."""
+    sizes = [sizes_of(problem.shape) for problem in problems]
+    counts = {name: len(column.levels) for name, column in Table.of(sizes).columns.items()}
+    flags = {name for name, count in counts.items() if count == 2 < max(counts.values())}
+    return [[value for name, value in size.items() if name not in flags] for size in sizes]
 
 
 def _hash(text: str) -> int:

@@ -26,5 +26,7 @@ def sizes_of(shape: Mapping[str, Any]) -> dict[str, Any]:
     return {
         name: shape[name]
         for name in sorted(shape)
-        if not is_layout(name) and (is_number(shape[name]) or isinstance(shape[name], list))
+        if not is_layout(name)
+        and not names.mentions(name, "dtype", "type", "bits", "precision", "major", "order")
+        and (is_number(shape[name]) or isinstance(shape[name], list))
     }

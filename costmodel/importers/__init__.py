@@ -1,5 +1,9 @@
 """Other tuners' result files, and the plain CSV, as runs. No text is evaluated as code."""
 
+import os
+import re
+from collections.abc import Iterable
+
 from ..paths import StrPath
 from . import autoheuristic, helion, kernel_tuner, plain, t4
 from .documents import Document, FileError, documents_in
@@ -8,6 +12,7 @@ from .json_text import parse_json
 from .sheet import Sheet
 
 _SHEET_FORMATS = (helion, autoheuristic, plain)
+_BESIDE_A_LOG = r"\.(log|meta\.jsonl|sources\.csv)$"
 _KNOWN = (
     "Known formats are Kernel Tuner caches, T4 results, Helion logs, AutoHeuristic logs, and CSV "
     "with the columns kernel, target, shape.NAME, config.NAME, seconds and status"
@@ -21,14 +26,25 @@ def read_file(path: StrPath, given: Given) -> list[Harvest]:
         harvests.append(Harvest(document.name, given))
         try:
             _read(document, harvests[-1])
+            harvests[-1].place_runs()
         except RecursionError:
             raise FileError(f"{document.name}: its values are nested too deeply") from None
-    if not any(harvest.format for harvest in harvests):
-        raise FileError(f"{path}: no results were found in it. {_KNOWN}")
     return harvests
 
 
+def read_files(paths: Iterable[StrPath], given: Given) -> list[Harvest]:
+    """Each must hold results, or be what Helion writes beside a log that is among them."""
+    found = {os.fspath(path): read_file(path, given) for path in paths}
+    with_results = {path for path, harvests in found.items() if any(h.format for h in harvests)}
+    for path in found:
+        if not {path, re.sub(_BESIDE_A_LOG, ".csv", path)} & with_results:
+            raise FileError(f"{path}: no results were found in it. {_KNOWN}")
+    return [harvest for harvests in found.values() for harvest in harvests]
+
+
 def _read(document: Document, harvest: Harvest) -> None:
+    if document.text.startswith("SQLite format 3\0"):
+        harvest.refuse("it is a packed store; unpack it first")
     sheet = Sheet.find(document, lambda names: any(f.fits(names) for f in _SHEET_FORMATS))
     if sheet:
         next(f for f in _SHEET_FORMATS if f.fits(sheet.keys)).read(sheet, harvest)
@@ -39,4 +55,4 @@ def _read(document: Document, harvest: Harvest) -> None:
                 break
 
 
-__all__ = ["FileError", "Given", "Harvest", "read_file"]
+__all__ = ["FileError", "Given", "Harvest", "read_file", "read_files"]

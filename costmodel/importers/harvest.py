@@ -35,8 +35,10 @@ class Harvest:
         self.skipped: collections.Counter[str] = collections.Counter()
         self.place = ""  # where the reader is, such as "line 12"
         self._repeats: collections.Counter[bytes] = collections.Counter()
-        self._own_names: dict[str, str] = {}
+        self._own_names: dict[str, Any] = {}
+        self.notes: list[str] = []
         self._anonymous: dict[str, Problem] = {}
+        self._unplaced: dict[str, list[tuple[Any, ...]]] = {}
 
     def refuse(self, cause: str) -> NoReturn:
         raise FileError(f"{', '.join(filter(None, [self.name, self.place]))}: {cause}")
@@ -56,6 +58,9 @@ class Harvest:
             device = Target(names[1], **(properties or {}))
         except (TypeError, ValueError) as error:
             self.refuse(f"the target's properties are not valid: {error}")
+        for name in self.given.shape.keys() & shape.keys():
+            if (first := self._own_names.setdefault(f"shape.{name}", shape[name])) != shape[name]:
+                self.refuse(f"--shape would merge {name}={first} and {shape[name]}; leave it out")
         return Problem(names[0], device, {**shape, **self.given.shape}, context or {})
 
     def add(
@@ -81,12 +86,25 @@ class Harvest:
         self.runs.append(Run(problem, config, status, seconds, error, **rest))
 
     def add_from_log(self, problem: Problem, *run: Any) -> None:
-        """Two logs that name no shape may be of different ones, so each is a problem of its own."""
-        if not problem.shape and not problem.context:
-            context = {"log": digest([run[0], run[1], f"{run[2] or 0:.11e}"])[:16]}
-            apart = Problem(problem.kernel, problem.target, {}, context)
-            problem = self._anonymous.setdefault(problem.key, apart)
-        self.add(problem, *run)
+        """Two logs that name no shape may be of different ones, so each is a problem of its own.
+
+        A log is known by its first time, which stays the same as it grows.
+        """
+        if problem.shape or problem.context or problem.key in self._anonymous:
+            return self.add(self._anonymous.get(problem.key, problem), *run)
+        self._unplaced.setdefault(problem.key, []).append((problem, *run))
+        if run[1] == "ok":
+            self.place_runs()
+
+    def place_runs(self) -> None:
+        """Add the failures that came before a log's first time, or that are all it has."""
+        for key, waiting in self._unplaced.items():
+            problem, config, status, seconds, *_ = waiting[-1]
+            context = {"log": digest([config, status, f"{seconds or 0:.11e}"])[:16]}
+            self._anonymous[key] = Problem(problem.kernel, problem.target, {}, context)
+            for _, *run in waiting:
+                self.add(self._anonymous[key], *run)
+        self._unplaced.clear()
 
     def _named(self, what: str, own: str) -> str:
         given = getattr(self.given, what)

@@ -67,13 +67,16 @@ def _config(text: str, harvest: Harvest) -> dict[str, Any]:
 
 def _details(sheet: Sheet, harvest: Harvest) -> dict[str, dict[str, Any]]:
     document, found = sheet.document.companion(".meta.jsonl"), {}
-    for number, line in enumerate(document.text.split("\n") if document else (), 1):
+    lines = document.text.split("\n") if document else []
+    for number, line in enumerate(lines, 1):
         try:
             if line.strip():
                 record = json.loads(line)
                 found[str(record["run_id"]).lower()] = record
         except (ValueError, KeyError, TypeError):
-            harvest.refuse(f"line {number} of its .meta.jsonl is not a JSON object with a run_id")
+            if number < len(lines):
+                harvest.refuse(f"line {number} of its .meta.jsonl is no JSON object with a run_id")
+            harvest.skipped["unfinished last line of its .meta.jsonl"] += 1
     return found
 
 

@@ -45,6 +45,10 @@ class _Reader:
         self._shape, self._config = self._named("shape"), self._named("config")
         if not self._config and not self._is_export:
             harvest.refuse("the header has no config.NAME column")
+        used = {*self._at.values(), *self._shape.values(), *self._config.values()}
+        others = [name for at, name in enumerate(sheet.header) if at not in used and name]
+        if ignored := [name for name in others if keyword(name) != "seconds"]:
+            harvest.notes.append(f"ignored the columns {', '.join(ignored):.200}")
         self._value = functools.cache(self._parse_value)
 
     def read(self) -> None:

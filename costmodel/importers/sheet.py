@@ -116,6 +116,7 @@ class Sheet:
     def _split(self) -> Iterator[tuple[int, list[str] | str, bool]]:
         """Each row's first line, its cells or what is wrong with it, and if the file ends in it."""
         text, skipped = self.document.text, len(self.above) + 1
+        csv.field_size_limit(max(csv.field_size_limit(), len(text)))  # a compiler's log is long
         lines = io.StringIO(text, newline="")
         body = itertools.islice(lines, skipped, None)
         reader = csv.reader(body, delimiter=self.delimiter, skipinitialspace=True, strict=True)

@@ -1,10 +1,12 @@
 """What a report says about one kernel's runs."""
 
+import itertools
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from ..columns import ABSENT, Table
 from ..evaluation.replay import Recording
 from ..features import as_matrix
 from ..model.history import History
@@ -15,6 +17,7 @@ from ..values import to_json
 _CURVES, _WINNERS, _PARAMETERS, _LEVELS = 6, 30, 16, 12
 _TESTED, _POINTS, _FEATURES = 60, 1500, 8
 _FEWEST_TO_LEARN = 12
+_RECENT_WINNERS = 500
 
 
 @dataclass
@@ -34,8 +37,9 @@ class Findings:
 
 def study(store: Store, kernel: str, runs_to_fit: int) -> Findings:
     times = store.times(kernel)
-    latest = next((winner for _, winner in store.winners(kernel)), None)
-    space = latest.details.get("space") if latest else None
+    recent = [winner for _, winner in itertools.islice(store.winners(kernel), _RECENT_WINNERS)]
+    crowned = {winner.problem.key: winner.config for winner in reversed(recent)}
+    space = recent[0].details.get("space") if recent else None
     found = Findings(kernel, len(times.rows), len(times.problems), store.failures(kernel), space)
     if not len(history := History.of(times)):
         return found
@@ -45,15 +49,21 @@ def study(store: Store, kernel: str, runs_to_fit: int) -> Findings:
     ]
     found.progress = [(times.problems[id], _best_so_far(times, id)) for id in newest[:_CURVES]]
     for id in newest[:_WINNERS]:
-        rows = history.rows_of(position[times.problems[id].key])
-        best = int(rows[history.seconds[rows].argmin()])
+        runs = history.take(history.rows_of(position[key := times.problems[id].key]))
+        best = _row_of_winner(runs, crowned.get(key))
         found.winners.append(
-            (times.problems[id], history.configs.record(best), history.seconds[best], len(rows))
+            (times.problems[id], runs.configs.record(best), runs.seconds[best], len(runs))
         )
     found.effects = _effects(history)
     if len(history) >= _FEWEST_TO_LEARN and history.is_instructive:
         _test_ranking(found, history, position[times.problems[newest[0]].key], runs_to_fit)
     return found
+
+
+def _row_of_winner(runs: History, crowned: dict[str, Any] | None) -> int:
+    """The tuner's own choice, which a luckier first time does not overturn; else the fastest."""
+    [row] = runs.configs.find(Table.of([crowned])) if crowned else [ABSENT]
+    return int(row if row != ABSENT and runs.scores[row] else runs.seconds.argmin())
 
 
 def _best_so_far(times: Times, problem: int) -> np.ndarray:
@@ -107,15 +117,18 @@ def _test_ranking(found: Findings, history: History, newest: int, runs_to_fit: i
         found.held = [
             (k, np.mean(ranked, 0)[k - 1], np.mean(drawn, 0)[k - 1]) for k in (1, 3, 5, 10)
         ]
-    found.contributions = _contributions(prior, history.only([newest]).sample(2000))
+    found.contributions = _contributions(prior, history.only([newest]), found.winners[0][1])
 
 
-def _contributions(prior: Prior, problem: History) -> list[tuple[str, float]]:
+def _contributions(
+    prior: Prior, problem: History, winner: dict[str, Any]
+) -> list[tuple[str, float]]:
     """What lifts the winner above the problem's other configs, in the trees' own units."""
     import xgboost
 
-    rows = np.r_[problem.seconds.argmin(), np.random.default_rng(0).permutation(len(problem))[:60]]
-    matrix = as_matrix(prior.recipe.features(problem.rows), prior.trees.schema, len(problem), rows)
+    others = np.random.default_rng(0).permutation(len(problem))[:60]
+    some = problem.take(np.r_[_row_of_winner(problem, winner), others])
+    matrix = as_matrix(prior.recipe.features(some.rows), prior.trees.schema, len(some))
     shares = prior.trees.booster.predict(xgboost.DMatrix(matrix), pred_contribs=True)[:, :-1]
     lift = shares[0] - shares[1:].mean(0)
     return [

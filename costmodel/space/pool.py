@@ -121,7 +121,11 @@ class Pool:
 
     def _climbed(self) -> np.ndarray:
         """Legal configs too rare to draw, by moving on from those that pass most constraints."""
-        rows = self.product.sample(_SAMPLE, self._rng)
+        # Limits on sums and products leave configs near the corners.
+        last = [len(p.values) - 1 for p in self.product.parameters.values()]
+        corners = np.array([[0] * len(last), last], np.int32)
+        near = self._moved(self._some(corners, 4 * _SAMPLE), corners)
+        rows = np.vstack([self.product.sample(_SAMPLE, self._rng), near])
         for _ in range(_CLIMBS):
             verdicts = self._sieve.verdicts(self.product, rows)
             if (verdicts < 0).any():

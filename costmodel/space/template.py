@@ -152,10 +152,16 @@ def _marking_lexer() -> type:
 
     class MarkingLexer(lexer.Lexer):
         def append_node(self, kind: type, *args: Any, **options: Any) -> Any:
-            if kind is parsetree.Text:
+            if kind is parsetree.Text and not self._is_read_by_python():
                 pieces = enumerate(args[0].splitlines(keepends=True), self.matched_lineno)
                 args = ("".join(f"\x01{line}\x01{piece}" for line, piece in pieces),)
             return super().append_node(kind, *args, **options)
+
+        def _is_read_by_python(self) -> bool:
+            """As the text in a tag is, if it is filtered, buffered or captured."""
+            options = {name for tag in self.tag for name in tag.attributes}
+            is_captured = bool(self.tag) and "capture" in self.text
+            return is_captured or bool(options & {"filter", "buffered", "decorator"})
 
     return MarkingLexer
 

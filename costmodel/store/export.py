@@ -13,7 +13,7 @@ from .records import Problem
 EXTRA_COLUMNS = ("error", "disturbed", "created", "id", "properties", "context", "details")
 # A spreadsheet runs a cell that starts with one of these, unless an apostrophe comes first.
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
-_LOOKS_LIKE_NUMBER = re.compile(r"[\d.]*,[\d,.]*\d")
+_LOOKS_LIKE_NUMBER = re.compile(r"[\d.,][\d\s.,'\u2019]*\d")
 
 
 def export_csv(store: Store, file: TextIO, kernel: str | None = None, details: bool = True) -> None:
@@ -53,7 +53,7 @@ def seal(run_id: str, problem: Problem, config: dict[str, Any]) -> str:
 
 def protect(text: str) -> str:
     bare = text.lstrip("'")
-    is_risky = bare.lstrip(" '").startswith((*_FORMULA_STARTS, "#")) or bare != bare.strip()
+    is_risky = bare.lstrip(" '").startswith((*_FORMULA_STARTS, "#", "```")) or bare != bare.strip()
     return (
         f"'{text}"
         if is_risky or _LOOKS_LIKE_NUMBER.fullmatch(bare) or (text and not bare)

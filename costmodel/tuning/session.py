@@ -42,6 +42,7 @@ class Session:
         build_timeout_s: float | None = None,
         ranks: bool = True,
         station: Station | None = None,
+        labels: Mapping[str, Any] | None = None,
         **ranking: Any,
     ) -> None:
         self.stopwatch = Stopwatch()
@@ -55,7 +56,8 @@ class Session:
         self.problem = problem_of(self.first, job, check_name(name), fields, contract)
         self.device = job.plan.device
         self.station = station or LocalStation(self.device)
-        self.problem = dataclasses.replace(self.problem, target=self.station.target)
+        named = self.problem.shape | check_shape(labels if shape is None else None)
+        self.problem = dataclasses.replace(self.problem, target=self.station.target, shape=named)
         self._is_readable = all(type(k).estimate is not Kernel.estimate for k in job.kernels)
         self._referee = Referee(contract, reference)
         self._referee.validate(job.plan)

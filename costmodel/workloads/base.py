@@ -19,6 +19,7 @@ class Case:
     shape: Mapping[str, Any] | None = None  # by default it is read from the arrays
     rtol: float | None = None
     space: Any = None  # by default the workload's
+    labels: Mapping[str, Any] | None = None  # added to a shape that is read from the arrays
 
 
 @dataclass(frozen=True)

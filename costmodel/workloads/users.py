@@ -25,6 +25,8 @@ def users_workload(name: str) -> Workload:
 
     def case(device: str | None = None, **shape: Any) -> Case:
         given = shape | ({"device": device} if device else {})
+        if device and "device" not in signature.parameters:
+            raise ValueError(f"--device needs a parameter 'device' in {name}{signature}")
         try:
             signature.bind(**given)
         except TypeError as error:
@@ -36,6 +38,8 @@ def users_workload(name: str) -> Workload:
                 f"{', '.join(_KEYS[2:])} besides, not {made!r:.100}"
             )
         fields: dict[str, Any] = {"reference": None, **made}
+        # Arrays show the extents, but not a mode or a flag.
+        fields["labels"] = {key: value for key, value in shape.items() if type(value) is not int}
         return Case(**fields)
 
     return Workload("", Space(unused=[0]), {}, (), case, ())
