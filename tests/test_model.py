@@ -9,7 +9,7 @@ import pytest
 
 import costmodel as cm
 from costmodel.columns import Table
-from costmodel.features import Recipe, Rows
+from costmodel.features import Recipe, Rows, as_matrix
 from costmodel.model import files, stored
 from costmodel.model.history import History
 from costmodel.model.prior import Prior
@@ -206,6 +206,24 @@ def test_an_extractor_adds_what_the_parameters_hide():
     extractors = [lambda config, shape, target: {"worth": worth[int(config.id.split()[1])]}]
     asked = cm.Search(space[::2], name="k", target="A100", extractors=extractors).ask(1)
     assert worth[space.index(asked[0])] < 15
+
+
+def test_a_problem_has_the_same_features_in_training_and_alone():
+    configs = [{"tm": tm, "stages": stages} for tm in (1, 16, 48) for stages in (1, 2, 4)]
+    shapes = [
+        {"m": m, "stride": s, "dtype": d} for m, s, d in [(2, 1, "float16"), (96, 64, "int8")]
+    ]
+    targets = [cm.Target("A100"), cm.Target("unknown")]
+    both = Rows(Table.of(configs * 2), shapes, targets, np.repeat([0, 1], len(configs)))
+    recipe = Recipe.infer(both, {}).anchored(both.configs)
+    trained = recipe.features(both)
+    assert "physics.estimate/best" in trained
+    for problem in (0, 1):
+        alone = Rows(Table.of(configs[:2]), [shapes[problem]], [targets[problem]], np.zeros(1, int))
+        np.testing.assert_array_equal(
+            as_matrix(recipe.features(alone), list(trained), 2),
+            as_matrix(trained, list(trained), 18)[9 * problem :][:2],
+        )
 
 
 def test_physics():

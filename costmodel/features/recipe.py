@@ -142,8 +142,9 @@ def related_pairs(config: Features, *, by_name_only: bool = False) -> list[tuple
 
 
 def _aligned(numbers: Features) -> Features:
+    """Missing for 1 and 2, whatever the other rows hold, so that training and ranking agree."""
     return {
-        f"alignment({name})": plain.alignment(values)
+        f"alignment({name})": np.where(values > 2, plain.alignment(values), np.float32("nan"))
         for name, values in numbers.items()
         if np.fmax.reduce(values) > 2
     }

@@ -19,7 +19,8 @@ from .trees import Examples, Trees
 T = TypeVar("T")
 _NEIGHBOURS = 8
 _TREE_WEIGHT = 0.1  # for each problem; a neighbour's is 6 if it is the very same problem
-_MOST_TRUST = 4.0
+_MOST_TRUST = 50.0
+_SAME_PROBLEM = 1.5  # times the trees' weight, at least
 _LEAST_ERROR = 0.04
 _ERROR_OF_NO_RUNS = 0.15
 
@@ -68,20 +69,22 @@ class Prior:
         scores = np.array([one.scores_of(table) for one in neighbours], np.float32)
         scores = scores.reshape(len(neighbours), table.rows).T
         is_known = ~np.isnan(scores)
-        weights = np.array([(0.3 + one.distance) ** -1.5 for one in neighbours], np.float32)
         # Trees see further the more problems they have had from this device.
         trust = min(
             _MOST_TRUST, _TREE_WEIGHT * (1 + self.history.neighbourhood.count_on(problem.target))
         )
+        distances = np.array([one.distance for one in neighbours], np.float32)
+        weights = (0.3 + distances) ** -1.5
+        weights[distances == 0] = max(0.3**-1.5, _SAME_PROBLEM * trust)
         mean = (trust * predicted + np.nan_to_num(scores) @ weights) / (trust + is_known @ weights)
         scenarios = np.c_[np.where(is_known, scores, mean[:, None]), predicted]
 
         leaders = np.argsort(-mean)[: max(3, min(table.rows // 20, 200))]
         shares = np.r_[weights * is_known[leaders].mean(0), trust] / (trust + weights.sum())
         scatter = float(((scenarios[leaders] - mean[leaders, None]) ** 2).mean(0) @ shares)
-        nearest = min((one.distance for one in neighbours), default=4.0)
+        nearest = float(distances.min(initial=4))
         unknown = _ERROR_OF_NO_RUNS**2 / (1 + len(self.history) / 100)
-        error = math.sqrt(_LEAST_ERROR**2 * (1 + min(nearest, 4)) + scatter + unknown)
+        error = math.sqrt(_LEAST_ERROR**2 * (1 + nearest) + scatter + unknown)
         return Belief(mean, error, scenarios, shares, tried=self.history.values)
 
     def _neighbours(self, problem: Problem) -> list[Neighbour]:
