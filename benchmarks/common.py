@@ -7,6 +7,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from unittest import mock
 
+from costmodel.cli.common import read_histories
+from costmodel.importers import Given, read_files
+from costmodel.model.history import History
+from costmodel.store import Store
+
 
 @contextlib.contextmanager
 def new_home() -> Iterator[Path]:
@@ -16,6 +21,16 @@ def new_home() -> Iterator[Path]:
         mock.patch.dict(os.environ, COSTMODEL_HOME=folder),
     ):
         yield Path(folder)
+
+
+def own_histories() -> dict[str, History]:
+    """The runs in data/."""
+    with new_home() as home:
+        with Store(home / "runs.sqlite", create=True) as store:
+            files = sorted(Path(__file__).parents[1].glob("data/*.csv.gz"))
+            for harvest in read_files(files, Given()):
+                store.add(harvest.runs)
+        return read_histories(None, None)
 
 
 def report(name: str, value: str, is_met: bool) -> bool:

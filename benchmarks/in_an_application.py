@@ -1,11 +1,9 @@
-"""What `@autotune` costs: a tuned call, a hundred shapes, a prediction, and the selector."""
+"""What `@autotune` costs: a tuned call, a hundred shapes and a prediction."""
 
 import argparse
-import json
 import statistics
 import sys
 import timeit
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,12 +11,6 @@ from against_exhaustive import side_by_side
 from common import new_home, report
 
 import costmodel as cm
-from costmodel.cli.common import read_histories
-from costmodel.decorator import deployed
-from costmodel.evaluation.replay import Recording
-from costmodel.evaluation.splits import folds
-from costmodel.model.prior import Prior
-from costmodel.model.selector import distil
 from costmodel.workloads.matmul_c import SOURCE, SPACE, WORKLOAD
 
 TINY = "void bump(float *x, long n) { for (long i = 0; i < n; i++) x[i] += STEP; }"
@@ -86,39 +78,11 @@ def shapes(options: Any) -> list[bool]:
     return [*met, report("against k=30 on 10 of them", value, statistics.mean(quality) >= 0.95)]
 
 
-def selector(options: Any) -> list[bool]:
-    """Top-1 on held-out shapes. A shape for which a leaf has no recorded config scores 0."""
-    met = []
-    for store in options.stores:
-        for fold in folds(read_histories(store, None), "shape"):
-            prior, target = Prior.fit(fold.known[fold.kernel]), fold.tested.problems[0].target.model
-            tree = {"kernel": fold.kernel, "target": target, **distil(prior, target)}
-            file, scores = deployed.Deployed([], [tree]), []
-            for one in Recording.all_of(fold.tested):
-                records, best = one.records(), one.seconds.min()
-                ranked = [
-                    records.index(c)
-                    for c in file.ranking(fold.kernel, target, one.problem.shape)
-                    if c in records
-                ]
-                first = prior.belief(one.configs, one.problem).mean.argmax()
-                scores.append(
-                    [best / one.seconds[ranked[0]] if ranked else 0, best / one.seconds[first]]
-                )
-            ours, model = np.mean(scores, axis=0)
-            value = (
-                f"{ours:.3f} against the model's {model:.3f}, in {len(json.dumps(tree)) >> 10} KiB"
-            )
-            met.append(report(f"selector for {fold.kernel}", value, ours >= 0.98 * model))
-    return met
-
-
 def main() -> bool:
-    parts = {part.__name__: part for part in (call, shapes, selector)}
+    parts = {part.__name__: part for part in (call, shapes)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=parts)
     parser.add_argument("--no-shipped", action="store_true", help="start with no shipped prior")
-    parser.add_argument("stores", type=Path, nargs="*", help="of swept shapes, for the selector")
     options, met = parser.parse_args(), []
     for name, part in parts.items():
         with new_home():

@@ -2,18 +2,14 @@
 
 import statistics
 import sys
-from pathlib import Path
 
 import numpy as np
-from common import new_home, report
+from common import own_histories, report
 
 import costmodel as cm
-from costmodel.cli.common import read_histories
 from costmodel.evaluation.replay import Recording
-from costmodel.importers import Given, read_file
 from costmodel.model.generic import fit_generic
 from costmodel.model.model import Model
-from costmodel.store import Store
 from costmodel.workloads import CUTILE, workload
 
 TRIES, SEEDS = 5, 3
@@ -47,11 +43,7 @@ def top_five(recording: Recording, model: Model) -> list[float]:
 
 
 def main() -> bool:
-    with new_home() as home:
-        with Store(home / "runs.sqlite", create=True) as store:
-            for path in sorted(Path(__file__).parents[1].glob("data/*.csv.gz")):
-                store.add(read_file(path, Given())[0].runs)
-        histories, rows = read_histories(None, None), {}
+    histories, rows = own_histories(), {}
     for name in CUTILE:
         others = [history for other, history in histories.items() if other != name]
         model = Model(generic=fit_generic(others, {}))

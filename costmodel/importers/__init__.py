@@ -19,8 +19,8 @@ _KNOWN = (
 )
 
 
-def read_file(path: StrPath, given: Given) -> list[Harvest]:
-    """One harvest for a file, or for each member of an archive. Raises `FileError`."""
+def _read_file(path: StrPath, given: Given) -> list[Harvest]:
+    """One harvest for a file, or for each member of an archive."""
     harvests = []
     for document in documents_in(path):
         harvests.append(Harvest(document.name, given))
@@ -34,7 +34,7 @@ def read_file(path: StrPath, given: Given) -> list[Harvest]:
 
 def read_files(paths: Iterable[StrPath], given: Given) -> list[Harvest]:
     """Each must hold results, or be what Helion writes beside a log that is among them."""
-    found = {os.fspath(path): read_file(path, given) for path in paths}
+    found = {os.fspath(path): _read_file(path, given) for path in paths}
     with_results = {path for path, harvests in found.items() if any(h.format for h in harvests)}
     for path in found:
         if not {path, re.sub(_BESIDE_A_LOG, ".csv", path)} & with_results:
@@ -55,4 +55,4 @@ def _read(document: Document, harvest: Harvest) -> None:
                 break
 
 
-__all__ = ["FileError", "Given", "Harvest", "read_file", "read_files"]
+__all__ = ["FileError", "Given", "Harvest", "read_files"]
