@@ -59,6 +59,10 @@ def runs_of(kind: str, variant: int, gpu: int) -> Iterator[Run]:
     def luck(spread: float, *key: object) -> float:
         return lucks.setdefault(key, math.exp(device.normal(0, spread)))
 
+    # On half of the kernels, each device has a fast path of its own, which no history shows.
+    paths = np.random.default_rng([zlib.crc32(kind.encode()), variant, gpu, 1])
+    names = paths.choice(list(SPACES[kind]), 3, replace=False)
+    fast = {name: paths.choice(SPACES[kind][name]) for name in names} if variant >= 2 else None
     target = Target(f"made-up GPU {gpu}")
     problem = Problem(f"{kind}{variant}", target, {"x": EXTENT, "y": EXTENT})
     for values in itertools.product(*SPACES[kind].values()):
@@ -89,6 +93,8 @@ def runs_of(kind: str, variant: int, gpu: int) -> Iterator[Run]:
         waves = math.ceil(-(-EXTENT // width) * -(-EXTENT // height) / (cores * resident))
         cost *= luck(0.08, "code", tx, ty, shared, cached, unroll) * luck(0.04, "block", bx, by)
         seconds = 1e-9 * cost * waves * resident * width * height * luck(0.015, *values)
+        if fast:
+            seconds *= 0.55 ** (sum(config[name] == value for name, value in fast.items()) / 3) ** 3
         yield Run(problem, config, "ok", seconds)
 
 
@@ -99,7 +105,7 @@ def main() -> None:
     if path.exists():
         parser.error(f"{path} exists, and made-up runs must not mix with real ones")
     with Store(path, create=True) as store:
-        for kind, variant, gpu in itertools.product(SPACES, range(2), range(4)):
+        for kind, variant, gpu in itertools.product(SPACES, range(4), range(4)):
             store.add(runs_of(kind, variant, gpu))
 
 

@@ -74,25 +74,31 @@ def is_array(value: Any) -> bool:
 
 def members_of(value: Any) -> Sequence[Any] | None:
     """What a list, tuple, dict, dataclass or holder of arrays contains; None for anything else."""
-    if isinstance(value, list | tuple):
-        return value
-    if isinstance(value, Mapping):
-        return [value[key] for key in value]
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return [getattr(value, field.name) for field in dataclasses.fields(value)]
-    if _holds_arrays(value):
-        # Holders may refer to each other in a circle.
-        return [member for member in vars(value).values() if not _holds_arrays(member)]
-    return None
+    if (members := _in_container(value)) is not None or not _holds_arrays(value):
+        return members
+    # Objects may refer to each other in a circle, so a holder gives all its leaves at once.
+    leaves, pending, seen = [], [value], set()
+    while pending:
+        inner = _in_container(item := pending.pop())
+        if inner is None and not _holds_arrays(item):
+            leaves += [] if getattr(item, "is_sparse", False) is True else [item]
+        elif id(item) not in seen:
+            seen.add(id(item))
+            pending += reversed(list(vars(item).values()) if inner is None else inner)
+    return leaves
+
+
+def leaves_in(value: Any) -> Iterator[Any]:
+    """All that is inside nested containers, in order."""
+    if is_array(value) or (members := members_of(value)) is None:
+        yield value
+    else:
+        for member in members:
+            yield from leaves_in(member)
 
 
 def arrays_in(value: Any) -> Iterator[Any]:
-    """Every array inside nested containers, in order."""
-    if is_array(value):
-        yield value
-    else:
-        for member in members_of(value) or ():
-            yield from arrays_in(member)
+    return filter(is_array, leaves_in(value))
 
 
 def layout_of(array: Any) -> Layout:
@@ -150,6 +156,16 @@ def is_inexact(dtype: np.dtype) -> bool:
 
 def dtype_named(name: str) -> np.dtype:
     return np.dtype(getattr(ml_dtypes, name, name))
+
+
+def _in_container(value: Any) -> Sequence[Any] | None:
+    if isinstance(value, list | tuple):
+        return value
+    if isinstance(value, Mapping):
+        return [value[key] for key in value]
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return [getattr(value, field.name) for field in dataclasses.fields(value)]
+    return None
 
 
 def _holds_arrays(value: Any) -> bool:

@@ -9,6 +9,7 @@ import json
 import math
 import numbers
 import re
+import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -114,7 +115,10 @@ def _public_attributes(value: Any) -> list[str]:
 
 
 def _is_property(kind: type, name: str) -> bool:
-    return isinstance(getattr(kind, name, None), property)
+    """Those of Python's own types, such as a path's root, show only a part of the value."""
+    found = getattr(kind, name, None)
+    module = getattr(found.fget, "__module__", None) if isinstance(found, property) else None
+    return bool(module) and str(module).partition(".")[0] not in sys.stdlib_module_names
 
 
 def _is_record(value: Any) -> bool:

@@ -1,7 +1,9 @@
 """A stored choice is used only where it is known to be right."""
 
 import dataclasses
+import functools
 import json
+import threading
 import types
 from typing import NamedTuple
 
@@ -9,6 +11,7 @@ import numpy as np
 import pytest
 
 import costmodel as cm
+from costmodel.decorator.code import code_digest
 
 from .helpers import PRELUDE, command, stored_runs
 from .test_autotune import SOURCE, SPACE, applied, scaler
@@ -81,6 +84,60 @@ def test_arrays_inside_objects_are_copied_for_the_reference_and_count_by_layout(
     twice(held)
     twice(held)
     assert (held.x == 4).all() and len(stored_runs()) == 1
+
+
+def test_a_holder_may_have_a_lock_and_refer_to_itself():
+    @cm.autotune([1], reference=lambda held: np.multiply(held.x, 2, out=held.x))
+    def twice(config, held):
+        return in_place("EACH x[i] *= 2;", held.x)
+
+    held = types.SimpleNamespace(x=np.ones(8, np.float32), lock=threading.Lock())
+    held.neighbours = [held]
+    twice(held)
+    assert (held.x == 2).all()
+
+
+def test_a_number_that_the_space_does_not_read_costs_nothing():
+    lengths = []
+    scale = scaler(lambda x, by: lengths.append(len(x)) or SPACE, mode="frozen", baseline=SPACE[1])
+    for by in (2.0, 3.0, 4.0):
+        applied(scale, by=by)
+    assert lengths == [64]
+
+
+def test_only_a_factorys_own_statements_count_as_its_code():
+    class Counting:
+        def __call__(self, config, x):
+            self.calls = getattr(self, "calls", 0) + 1
+
+    def plain(config, x):
+        return x + 1
+
+    @functools.cache
+    def documented(config, x):
+        """Words."""
+        return x + 1
+
+    def edited(config, x):
+        return x - 1
+
+    assert code_digest(plain) == code_digest(documented.__wrapped__) != code_digest(edited)
+    before = code_digest(factory := Counting())
+    factory(1, 2)
+    assert code_digest(factory) == code_digest(functools.partial(factory, 1)) == before
+
+
+def test_another_arrays_alignment_costs_a_check_and_no_timing():
+    source = f"{PRELUDE} void f(float *x, float *y) {{ if ((long)x % 32) abort(); *y = *x + 1; }}"
+    timed = []
+
+    @cm.autotune([1], reference=lambda x, y: np.r_[x[0] + 1, y[1:]], on_trial=timed.append)
+    def bump(config, x, y):
+        return cm.CKernel(source, "f", args=(x, y), inouts=y)
+
+    for offset in (0, 16, 32):
+        bump(ones_at(0), y := ones_at(offset))
+        assert y[0] == 2 and len(timed) == 1
 
 
 def test_an_edited_factory_and_a_new_check_are_heeded():

@@ -111,16 +111,28 @@ def test_work_that_lies_within_the_tolerance_must_still_be_done():
     def update(count, weights):
         weights[:count] -= np.float32(1e-5) * steps[:count]
 
-    trials = cm.rank_then_measure(
+    result = cm.rank_then_measure(
         lambda count: cm.Call(update, args=(count, weights), inouts=weights),
         [5000, 4980, 0],
         reference=weights - 1e-5 * steps.astype(float),
-    ).trials
-    assert [trial.config for trial in trials if trial.status == "ok"] == [5000]
+    )
+    assert result.best.config == 5000 and not result.ties
 
     faint = np.r_[np.ones(100), np.full(20, 1e-5)].astype(np.float32)
     assert "20 of" in Contract().mismatch(np.where(faint < 1, 0, faint), faint)
     assert Contract(atol=1e-4).mismatch(np.where(faint < 1, 0, faint), faint) is None
+
+
+@pytest.mark.parametrize("role", ["inouts", "zeroed", None])
+def test_an_array_that_holds_the_kernels_own_rounded_answer_is_no_skipped_work(role):
+    terms = np.random.default_rng(0).standard_normal((200, 20_000), np.float32)
+    out = terms.cumsum(1)[:, -1].copy()
+
+    def total(terms, out):
+        out[:] = terms.cumsum(1)[:, -1]
+
+    kernel = cm.Call(total, args=(terms, out), **{role: out} if role else {})
+    assert cm.rank_then_measure(lambda _: kernel, [1], reference=terms.sum(1, float)).best
 
 
 def test_a_config_that_changes_the_rounding_mode_spoils_no_other():

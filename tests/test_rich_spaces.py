@@ -187,6 +187,7 @@ def test_objects_with_slots_or_properties_are_told_apart():
             self._tile, self.stages = tile, 2
 
     assert cm.config_id(Setting(8)) == cm.config_id({"tile": 8, "stages": 2})
+    assert cm.config_id(ROOT / "a.c") == cm.config_id(str(ROOT / "a.c"))
 
 
 def test_text_that_python_reads_is_as_mako_gives_it():

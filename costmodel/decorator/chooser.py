@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import fcntl
 import math
+import operator
 import statistics
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -63,12 +64,15 @@ class Chooser:
             return Pick(self._fallback(now, error))
 
     def _stored(self, now: Situation) -> Pick | None:
-        known = self._known(now, call=now.call)
-        for choice in (c for key in (now.aligned_key, now.key) for c in known if c.key == key):
-            for config in now.legal([choice.config]):
-                is_checked = set(now.checks) <= set(choice.details.get("checks", ()))
-                if is_checked and choice.details["code"] == now.code_of(config):
-                    return Pick(config, choice.seconds, choice.key == now.aligned_key)
+        known = filter(now.is_for_this_call, self._known(now, call=now.call))
+        # One that needs its alignment has beaten the others where it can run.
+        for choice in sorted(known, key=lambda choice: "alignments" not in choice.details):
+            details, configs = choice.details, now.legal([choice.config])
+            is_checked = set(now.checks) <= set(details.get("checks", ()))
+            if configs and is_checked and details["code"] == now.code_of(configs[0]):
+                needed = details.get("alignments", ())
+                if all(map(operator.ge, now.alignments, needed)):
+                    return Pick(configs[0], choice.seconds, bool(needed))
         return None
 
     def _known(self, now: Situation, **match: str) -> list[Choice]:
@@ -130,6 +134,8 @@ def _checked(
 
 def _tuned(now: Situation, family: Sequence[Choice]) -> Pick:
     options = now.options | {"baseline": now.baseline}
+    if pick := _realigned(now, family):
+        return pick
     before = next((choice for choice in family if choice.call == now.call), None)
     if before and before.seconds:
         finalists = now.legal(before.details["finalists"])
@@ -146,6 +152,15 @@ def _tuned(now: Situation, family: Sequence[Choice]) -> Pick:
         can_compare = options["reference"] is not None or now.baseline is not None
         options["k"] = _k_for(options.get("k", 10), family, least=2 if can_compare else 3)
     return _remember(now, rank_then_measure(now.factory, now.space, **options), "searched")
+
+
+def _realigned(now: Situation, family: Sequence[Choice]) -> Pick | None:
+    """A winner that needs some array's alignment may not need that of the one that differs."""
+    for choice in filter(now.is_for_this_call, family):
+        if not all(map(operator.ge, now.alignments, choice.details.get("alignments", ()))):
+            pick = _checked(now, now.legal([choice.config]), [])
+            return pick and _store(now, pick, how="shared", shared_with=choice.shape)
+    return None
 
 
 def _remember(now: Situation, result: Result, how: str) -> Pick:
@@ -191,9 +206,7 @@ def _shared(now: Situation, family: Sequence[Choice]) -> Pick | None:
 
 
 def _store(now: Situation, pick: Pick, **details: Any) -> Pick:
-    choice = now.as_choice(
-        pick.config, pick.seconds, needs_alignment=pick.needs_alignment, **details
-    )
+    choice = now.as_choice(pick.config, pick.seconds, pick.needs_alignment, **details)
     now.journal.write(lambda store: store.add_choice(choice))
     return pick
 

@@ -1,12 +1,12 @@
 """What makes two calls the same problem."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from ..arrays import is_array, layout_of, members_of
+from ..arrays import is_array, layout_of, leaves_in, members_of
 from ..values import normalise, to_json
 
 Key = str | Sequence[str] | Callable[..., Any]
@@ -35,12 +35,8 @@ def describe_into(value: Any, parts: list[Any], places: list[int]) -> None:
         parts.append(to_json(normalise(value)))
 
 
-def numbers_in(value: Any) -> Iterator[Any]:
-    if isinstance(value, _NUMBERS):
-        yield value
-    elif not is_array(value):
-        for member in _members(value) or ():
-            yield from numbers_in(member)
+def numbers_in(value: Any) -> list[Any]:
+    return [leaf for leaf in leaves_in(value) if isinstance(leaf, _NUMBERS)]
 
 
 def reaches_of(arguments: Any) -> list[tuple[int, int]]:

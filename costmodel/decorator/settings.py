@@ -1,17 +1,21 @@
 """What was given to `@autotune`, checked once."""
 
+import functools
 import inspect
+import itertools
 import os
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from ..arrays import is_array
 from ..measure.contract import Contract
 from ..paths import StrPath
 from ..space import Space, as_list
 from ..tune import rank_then_measure
 from ..values import digest, normalise, normalise_fields, positive_number, to_json, whole_number
-from .keys import Key
+from .code import code_digest, reads_parameter
+from .keys import Key, numbers_in
 
 MODES = ("tune", "predict", "frozen")
 
@@ -19,6 +23,7 @@ MODES = ("tune", "predict", "frozen")
 @dataclass(frozen=True)
 class Settings:
     factory: Callable[..., Any]
+    factory_code: str  # read at once, since its file may be edited while the application runs
     signature: inspect.Signature  # of a call, which has no config
     space: Any
     extra_key: Callable[[Any, Any], str] | None
@@ -54,7 +59,8 @@ class Settings:
         space = list(space) if isinstance(space, Iterator) else space
         checked = mode and _checked("mode", mode)
         extra = _extra_key(key, signature)
-        return cls(factory, signature, space, extra, checked, winners, options, Contract(**given))
+        code, contract = code_digest(factory), Contract(**given)
+        return cls(factory, code, signature, space, extra, checked, winners, options, contract)
 
     @property
     def mode(self) -> str:
@@ -73,17 +79,33 @@ class Settings:
         args, kwargs = _with_defaults(given, self.signature, args, kwargs)
         return given(*args, **kwargs)
 
-    def problem_text(self, args: Any, kwargs: Any) -> str:
-        """What the functions among `shape` and `space` make of this call."""
-        shape = self.resolved(self.options.get("shape"), args, kwargs)
-        space = callable(self.space) and digest_of(self.resolved(self.space, args, kwargs))
-        return to_json([normalise(shape), space])
+    def digest_of(self, space: Any) -> str:
+        if not isinstance(space, Space):
+            return digest(list(map(normalise_fields, as_list(space))))
+        # The constraints of a space that a function makes may be closures over the arguments.
+        return space._digest(with_legal=callable(self.space))
 
 
-def digest_of(space: Any) -> str:
-    if isinstance(space, Space):
-        return space._digest()
-    return digest(list(map(normalise_fields, as_list(space))))
+class Derived:
+    """Numbers count in so far as they change what a `shape` or `space` function gives."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings, self._shape = settings, settings.options.get("shape")
+        self.functions = list(filter(callable, (self._shape, settings.space)))
+        self._is_read = functools.cache(
+            lambda where: any(reads_parameter(function, where) for function in self.functions)
+        )
+
+    def numbers(self, args: Any, kwargs: Any) -> list[Any]:
+        """Those that the functions may read."""
+        pairs = itertools.chain(enumerate(args), kwargs.items())
+        read = [v for at, v in pairs if at != "stream" and self._is_read(at) and not is_array(v)]
+        return read and numbers_in(read)
+
+    def text(self, args: Any, kwargs: Any) -> str:
+        settings = self._settings
+        shape, space = (settings.resolved(f, args, kwargs) for f in (self._shape, settings.space))
+        return to_json([normalise(shape), callable(settings.space) and settings.digest_of(space)])
 
 
 def _with_defaults(

@@ -6,9 +6,8 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from .. import cuda
-from ..arrays import arrays_in, device_index, layout_of
+from ..arrays import arrays_in, device_index, is_array, layout_of, leaves_in
 from ..backends import Kernel, as_kernels
-from ..backends.identity import describe
 from ..backends.inline import InlineBuilder
 from ..errors import SetupError, TuningError, explain
 from ..search import Search, check_shape
@@ -24,8 +23,9 @@ from ..tuning.problem import (
     toolchain_of,
 )
 from ..values import digest, normalise, normalise_fields
+from .code import code_digest
 from .keys import describe_call
-from .settings import Settings, digest_of
+from .settings import Settings
 
 
 class Situation:
@@ -60,18 +60,17 @@ class Situation:
         arguments = {name: value for name, value in bound.arguments.items() if name != "stream"}
         dtypes = [(layout.dtype.name, len(layout.shape)) for layout in layouts]
         self.family = digest([self.name, self.target.model, dtypes, extra])
-        layout, alignments = describe_call(arguments)
+        layout, self.alignments = describe_call(arguments)
         self.call = digest([self.name, layout, extra, self.shape])
-        self.space_digest = digest_of(self.space)
+        self.space_digest = settings.digest_of(self.space)
         # A function gives each shape a space of its own, so then its code stands for them all.
         is_function = callable(settings.space)
-        self.space_source = _code_digest(settings.space) if is_function else self.space_digest
+        self.space_source = code_digest(settings.space) if is_function else self.space_digest
         sources = [kernel.identity()["source"] for kernel in kernels]
         self._toolchain = toolchain_of(kernels)
         build: list[Any] = [sources, self._toolchain, properties_of(self.target), self.target.model]
         build.append(None if self.device == "cpu" else cuda.driver_version())
         self.key = digest([self.call, self.space_digest, build, settings.contract.as_data()])
-        self.aligned_key = digest([self.key, alignments])  # for a winner that needs them
 
     def factory(self, config: Any) -> Any:
         return self._settings.factory(config, *self._args, **self._kwargs)
@@ -113,7 +112,7 @@ class Situation:
         options = self._settings.options
         given = [options.get("reference"), *options.get("also_check", ())]
         sanitized = ["sanitize"] * bool(options.get("sanitize"))
-        return [_code_digest(check) for check in given if check is not None] + sanitized
+        return [code_digest(check) for check in given if check is not None] + sanitized
 
     def search(self) -> Search:
         options = self._settings.options
@@ -143,7 +142,7 @@ class Situation:
         except Exception:  # then it is no winner here
             return None
         # The factory's code stands for the arguments that it derives.
-        return digest([identities, _code_digest(self._settings.factory)])
+        return digest([identities, self._settings.factory_code])
 
     def builds(self, config: Any) -> bool:
         try:
@@ -153,7 +152,15 @@ class Situation:
             return False
         return True
 
-    def as_choice(self, config: Any, seconds: float | None, **details: Any) -> Choice:
+    def is_for_this_call(self, choice: Choice) -> bool:
+        """Whether all is as it was then, apart from any alignment that the choice needs."""
+        needed = choice.details.get("alignments")
+        return choice.key == (digest([self.key, needed]) if needed else self.key)
+
+    def as_choice(
+        self, config: Any, seconds: float | None, needs_alignment: bool, **details: Any
+    ) -> Choice:
+        details |= {"alignments": self.alignments} if needs_alignment else {}
         details |= {
             "code": self.code_of(config),
             "space": self.space_digest,
@@ -162,7 +169,7 @@ class Situation:
             "toolchain": self._toolchain,
         }
         about = self.name, self.target.model, self.shape, normalise_fields(config)
-        key = self.aligned_key if details.get("needs_alignment") else self.key
+        key = digest([self.key, self.alignments]) if needs_alignment else self.key
         return Choice(key, self.call, self.family, *about, seconds, details)
 
     def is_capturing(self, stream: Any) -> bool:
@@ -189,22 +196,12 @@ class Situation:
 
 
 def _copied(args: Any, kwargs: Mapping[str, Any]) -> tuple[Any, Any]:
-    """With copies of the arrays, also inside containers."""
-    copies = {}
-    for array in arrays_in([args, kwargs]):
-        make = getattr(array, "clone", None) or getattr(array, "copy", None)
-        copies[id(array)] = make() if make else array
-
-    def copied(value: Any) -> Any:
-        return copy.deepcopy(value, copies) if any(True for _ in arrays_in(value)) else value
-
-    return tuple(map(copied, args)), {name: copied(value) for name, value in kwargs.items()}
-
-
-def _code_digest(value: Any) -> str:
-    """Of a function's own code. What it reaches may change as the application runs."""
-    items = value if isinstance(value, list | tuple) else [value]
-    return digest(describe([getattr(item, "__code__", item) for item in items]))
+    """With copies of the arrays and of their containers, and of nothing else."""
+    made = {}
+    for leaf in leaves_in([args, kwargs]):
+        make = is_array(leaf) and (getattr(leaf, "clone", None) or getattr(leaf, "copy", None))
+        made[id(leaf)] = make() if make else leaf
+    return copy.deepcopy((args, dict(kwargs)), made)
 
 
 @functools.cache

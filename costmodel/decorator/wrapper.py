@@ -15,8 +15,8 @@ from ..arrays import DATA_OFFSET, device_index, fill_with_zeros, word_at
 from ..backends import Kernel, as_kernels
 from ..paths import StrPath
 from .chooser import Chooser
-from .keys import Key, alignments, describe_into, numbers_in, overlaps, reaches_of
-from .settings import Settings
+from .keys import Key, alignments, describe_into, overlaps, reaches_of
+from .settings import Derived, Settings
 from .situation import Situation
 
 T = TypeVar("T")
@@ -48,13 +48,12 @@ def autotune(
 
     def decorate(factory: Callable[..., Any]) -> Callable[..., Any]:
         settings = Settings.of(factory, space, key, mode, winners, options)
-        chooser, extra_key = Chooser(settings), settings.extra_key
+        chooser, derived, extra_key = Chooser(settings), Derived(settings), settings.extra_key
         takes_stream = "stream" in settings.signature.parameters
         tuned: dict[Hashable, _Tuned] = {}
         layouts: dict[Hashable, list[tuple[int, int]]] = {}
         problems: dict[Hashable, str] = {}
         by_alignment: dict[Hashable, bool] = {}
-        is_derived = callable(space) or callable(options.get("shape"))
 
         @functools.wraps(factory)
         def call(*args: Any, **kwargs: Any) -> Any:
@@ -80,8 +79,9 @@ def autotune(
                 parts.append(overlaps(places, reaches))
             if extra_key:
                 parts.append(extra_key(args, kwargs))
-            if is_derived:
-                parts.append(derived(tuple(parts), args, kwargs))
+            if derived.functions and (numbers := derived.numbers(args, kwargs)):
+                text = problems.get(known := (*parts, *numbers))
+                parts.append(text or _keep(problems, known, derived.text(args, kwargs)))
             entry = tuned.get(found := tuple(parts))
             if entry is None or entry.is_stale:
                 entry = tuned.get(aligned := (found, alignments(places)))
@@ -92,13 +92,6 @@ def autotune(
                 made.run(entry.memo)
                 return made.returns
             return entry.run(as_kernels(made), stream)
-
-        def derived(layout: Hashable, args: Any, kwargs: Any) -> str:
-            """Numbers count in so far as they change the shape or the space."""
-            known = layout, *numbers_in((args, {n: v for n, v in kwargs.items() if n != "stream"}))
-            if (text := problems.get(known) if known[1:] else "") is None:
-                text = _keep(problems, known, settings.problem_text(args, kwargs))
-            return text
 
         def choose(
             found: Hashable, aligned: Hashable, args: Any, kwargs: Any, stream: Any

@@ -99,7 +99,7 @@ class Harvest:
     def place_runs(self) -> None:
         """Add the failures that came before a log's first time, or that are all it has."""
         for key, waiting in self._unplaced.items():
-            problem, config, status, seconds, *_ = waiting[-1]
+            problem, config, status, seconds, *_ = waiting[-1 if waiting[-1][2] == "ok" else 0]
             context = {"log": digest([config, status, f"{seconds or 0:.11e}"])[:16]}
             self._anonymous[key] = Problem(problem.kernel, problem.target, {}, context)
             for _, *run in waiting:

@@ -14,6 +14,7 @@ from ..values import is_number
 _RTOL = {"float64": 1e-10, "float32": 1e-4, "float16": 4e-3, "bfloat16": 1.6e-2}
 _SHORTEST_AXIS = 16
 _ROUNDINGS, _SKIPPED_RUN = 8, 8
+_SKIPPED = "they are exactly zero or unchanged, as if skipped; set rtol if that is right"
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,7 @@ class Contract:
         if got.shape != expected.shape:
             return f"its shape is {got.shape} and not {expected.shape}"
         rtol = self.rtol_for(got.dtype, expected.dtype)
+        rule = f"rtol {rtol:g}"
         eps = max(map(_eps, (got.dtype, expected.dtype)))
         with np.errstate(all="ignore"):
             if is_inexact(got.dtype):
@@ -73,13 +75,13 @@ class Contract:
                 atol = rtol * _typical_size(size) + floor if self.atol is None else self.atol
                 wrong = wrong & ~(np.abs(_widen(got) - _widen(expected)) <= atol + rtol * size)
                 if self.rtol is None and self.atol is None and not wrong.any():
-                    wrong = _skipped(got, expected, size, eps, before)
+                    wrong, rule = _skipped(got, expected, size, eps, before), _SKIPPED
         if not wrong.any():
             return None
         first = tuple(map(int, np.unravel_index(np.argmax(wrong), got.shape)))
         return (
             f"{np.count_nonzero(wrong):,} of {got.size:,} values are wrong; at {list(first)} it is "
-            f"{got[first]} and should be {expected[first]} (rtol {rtol:g})"
+            f"{got[first]} and should be {expected[first]} ({rule})"
         )
 
 

@@ -19,12 +19,34 @@ _MOST_CAMPS = 16
 UNCHECKED = object()  # as a reference: compare outputs with nothing, not even with each other
 
 
+@dataclass(frozen=True)
+class _Use:
+    """Which arrays with no role a launch changed, named alike for every candidate."""
+
+    changed: dict[Hashable, str]  # with their labels
+    unchanged: set[Hashable]
+
+    @classmethod
+    def of(cls, plan: Plan, changed: Collection[int]) -> "_Use":
+        slots = {index: plan.slots[index] for index in plan.undeclared}
+        places: dict[int, Hashable] = {
+            i: (plan.regions[slot.region], slot.offset, slot.shape) for i, slot in slots.items()
+        }
+        labels = {places[i]: slots[i].label for i in slots if i in changed}
+        return cls(labels, {*places.values()} - labels.keys())
+
+    def misplaced(self, right: "_Use") -> str | None:
+        """An array that it changed instead of one that the right launch changes."""
+        wrong = [label for place, label in self.changed.items() if place in right.unchanged]
+        return wrong[0] if wrong and self.unchanged & right.changed.keys() else None
+
+
 @dataclass(eq=False)
 class _Camp:
     """The candidates that gave one answer."""
 
     answer: Answer
-    inputs: set[Hashable]  # the arrays with no role that they leave alone
+    use: _Use
     members: set[Hashable] = field(default_factory=set)
 
 
@@ -39,8 +61,10 @@ class Referee:
         self.reference_digest = " ".join(hashes)
         self._camps: list[_Camp] = []
         self._losers: set[Hashable] = set()  # members of camps that there was no room to keep
-        self._inputs: set[Hashable] = set()  # of the baseline, as in a camp
-        self._last_inputs: set[Hashable] = set()
+        self._uses: dict[Hashable, _Use] = {}
+        self._baseline_use: _Use | None = None
+        # Until a candidate shows that an update is more than rounding, none need make it.
+        self._is_update_real = False
         # Bit-identical answers are judged, and sent from the worker, only once.
         self._accepted: dict[str, _Camp | None] = {}
 
@@ -89,8 +113,11 @@ class Referee:
                 if as_outputs:
                     outcome = runner.check(program, attempt, self._accepted, as_outputs)
             seconds.append(outcome.seconds)
+            use = self._uses[who] = _Use.of(program.plan, outcome.changed)
+            if label := self._baseline_use and use.misplaced(self._baseline_use):
+                raise TrialFailure("memory_error", f"it wrote {label}, and the baseline does not")
             if outcome.arrays is not None:
-                self._accepted[outcome.digest] = self._judge(program, outcome.arrays, camp)
+                self._accepted[outcome.digest] = self._judge(program, outcome.arrays, use, camp)
             joined = self._accepted[outcome.digest]
             if camp and joined and camp is not joined:
                 self._refuse_inconsistent(joined.answer, camp)
@@ -101,8 +128,8 @@ class Referee:
         return min(seconds)
 
     def adopt(self, baseline: Hashable) -> None:
-        """From now on, the answer of this candidate, which was judged last, is the right one."""
-        self._inputs = self._last_inputs
+        """From now on, the answer that this candidate gave is the right one."""
+        self._baseline_use = self._uses[baseline]
         for camp in self._camps:
             if baseline in camp.members:
                 self.expected, self._source = camp.answer, "baseline"
@@ -124,15 +151,11 @@ class Referee:
         return max((camp for camp in self._camps if camp.members), key=_standing, default=None)
 
     def _judge(
-        self, program: Program, arrays: dict[int, np.ndarray], own: _Camp | None
+        self, program: Program, arrays: dict[int, np.ndarray], use: _Use, own: _Camp | None
     ) -> _Camp | None:
         if self._source == "none":
             return None
-        plan, (written, inputs) = program.plan, _use_of_undeclared(program.plan, arrays)
-        for place in written.keys() & self._inputs:
-            message = f"it wrote into {written[place]}, which the baseline only reads"
-            raise TrialFailure("memory_error", message)
-        self._last_inputs = inputs
+        plan = program.plan
         if plan.results and len(self.expected or plan.results) == len(plan.results):
             arrays = {index: arrays[index] for index in plan.results}
         elif plan.results:  # declared by one kernel of a list, and inferred for another
@@ -145,9 +168,9 @@ class Referee:
             self._refuse_inconsistent(answer, own)
             return own
         for camp in sorted(self._camps, key=_standing, reverse=True):
-            if not written.keys() & camp.inputs and not self._difference(answer, camp.answer):
+            if not use.misplaced(camp.use) and not self._difference(answer, camp.answer):
                 return camp
-        self._camps.append(_Camp(answer, inputs))
+        self._camps.append(_Camp(answer, use))
         return self._camps[-1]
 
     def _compare(self, program: Program, arrays: dict[int, np.ndarray]) -> None:
@@ -160,11 +183,16 @@ class Referee:
             is_extra = any(not self._difference(part, expected) for part in subsets)
             raise TrialFailure("memory_error" if is_extra else "wrong_result", message)
         for (index, got), wanted, label in zip(arrays.items(), expected, labels, strict=True):
-            before = None if index in plan.poisoned else program.initial(index)
-            if problem := self.contract.mismatch(got, _fit(wanted, got.shape), before):
+            is_updated = index in plan.in_place
+            before, wanted = program.initial(index), _fit(wanted, got.shape)
+            held = before if is_updated and self._is_update_real else None
+            if problem := self.contract.mismatch(got, wanted, held):
                 hint = "; NaN marks an output that was not written" if " nan " in problem else ""
                 message = f"{label} differs from the {self._source}: {problem}{hint}"
                 raise TrialFailure("wrong_result", message)
+            if is_updated and not self._is_update_real and _makes_update(got, wanted, before):
+                self._is_update_real = True
+                self._accepted.clear()  # so that earlier finalists are judged again
 
     def _refuse_inconsistent(self, answer: Answer, camp: _Camp) -> None:
         if problem := self._difference(answer, camp.answer):
@@ -206,17 +234,12 @@ def _standing(camp: _Camp) -> tuple[bool, int]:
     return bool(camp.answer), len(camp.members)
 
 
-def _use_of_undeclared(
-    plan: Plan, changed: Collection[int]
-) -> tuple[dict[Hashable, str], set[Hashable]]:
-    """Those that a launch wrote, with their labels, and the rest: named alike for any candidate."""
-    places: dict[int, Hashable] = {
-        index: (plan.regions[slot.region], slot.offset, slot.shape)
-        for index, slot in enumerate(plan.slots)
-        if index in plan.undeclared
-    }
-    written = {place: plan.slots[i].label for i, place in places.items() if i in changed}
-    return written, set(places.values()) - written.keys()
+def _makes_update(got: np.ndarray, expected: np.ndarray, before: np.ndarray) -> bool:
+    """Whether it is far closer to what is expected than the array was to begin with."""
+    with np.errstate(all="ignore"):
+        sample = (a.flat[:: 1 + a.size // 10_007].astype(complex) for a in (got, before, expected))
+        after, start, wanted = sample
+        return bool(np.nansum(np.abs(after - wanted)) < np.nansum(np.abs(start - wanted)) / 8)
 
 
 def _as_answer(reference: Any) -> Answer:

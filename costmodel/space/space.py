@@ -159,13 +159,13 @@ class Space:
         is_plain = not any(constraint.needs for constraint in sieve.constraints)
         return self._listing if is_plain else sieve.listed(self._product)
 
-    def _digest(self) -> str:
+    def _digest(self, with_legal: bool) -> str:
         parameters = {
             n: [p.levels, p.parent, sorted(p.parent_values)]
             for n, p in self._product.parameters.items()
         }
-        # A constraint may be a closure, or have been edited.
-        legal = self._is_listed and xxhash.xxh3_64_hexdigest(self._listing[0].tobytes())
+        rows = self._listing[0] if with_legal and self._is_listed else np.empty(0)
+        legal = xxhash.xxh3_64_hexdigest(rows.tobytes())
         return digest([parameters, [c.reason for c in self._constraints], legal])
 
     def _own(self, name: str) -> Parameter:
