@@ -1,7 +1,9 @@
 """Made-up kernels on made-up GPUs, for choosing the search's settings without touching test data.
 
 Their times come from textbook effects: occupancy, spills, coalescing, reuse and quantisation, with
-random coefficients and some luck in the compiler. They are no measurements, and train no model.
+random coefficients and some luck in the compiler.
+
+They are no measurements, and train no model.
 """
 
 import argparse
@@ -62,7 +64,7 @@ def runs_of(kind: str, variant: int, gpu: int) -> Iterator[Run]:
     # On half of the kernels, each device has a fast path of its own, which no history shows.
     paths = np.random.default_rng([zlib.crc32(kind.encode()), variant, gpu, 1])
     names = paths.choice(list(SPACES[kind]), 3, replace=False)
-    fast = {name: paths.choice(SPACES[kind][name]) for name in names} if variant >= 2 else None
+    fast = {name: paths.choice(SPACES[kind][name]) for name in names} if variant % 4 >= 2 else None
     target = Target(f"made-up GPU {gpu}")
     problem = Problem(f"{kind}{variant}", target, {"x": EXTENT, "y": EXTENT})
     for values in itertools.product(*SPACES[kind].values()):
@@ -105,7 +107,7 @@ def main() -> None:
     if path.exists():
         parser.error(f"{path} exists, and made-up runs must not mix with real ones")
     with Store(path, create=True) as store:
-        for kind, variant, gpu in itertools.product(SPACES, range(4), range(4)):
+        for kind, variant, gpu in itertools.product(SPACES, range(12), range(4)):
             store.add(runs_of(kind, variant, gpu))
 
 

@@ -23,7 +23,9 @@ _PORTFOLIO = 3  # picks that together serve the similar problems
 _FAITHFUL = 5  # trials before the blind process gets turns
 _SLOPE = 0.5  # by which the belief may overstate or understate differences
 _ROUGHNESS = 3.0  # what a belief gets wrong changes faster between configs than the times do
-_INFORMED_DARING = 0.7  # the blind process does the exploring
+# The informed process starts greedy, and looks further afield with each try that gains nothing.
+_LEAST_DARING, _DARING_PER_TRY, _MOST_DARING = 0.7, 0.1, 2.5
+_GAIN = 0.98  # times the best so far
 _MISLED_SPEED = 0.6
 _MOST_SEEN = 160
 _POOL_ENTRIES = 1_200_000  # candidates times observations, in one ask
@@ -171,10 +173,16 @@ class Ranker:
             self.expected = mean.copy() if belief else np.full(len(mean), -np.inf, np.float32)
             self.expected[pool] = posterior.mean * unit
         best = scores.max(initial=-np.inf) / unit
-        outlook = Outlook(posterior, pool, best, 1.0 if is_blind else _INFORMED_DARING)
+        outlook = Outlook(posterior, pool, best, 1.0 if is_blind else self._daring())
         for index in [index for index in self._order if index not in self._seconds][-16:]:
             outlook.believe(index)
         return outlook
+
+    def _daring(self) -> float:
+        best, fruitless = np.inf, 0
+        for seconds in self._seconds.values():
+            best, fruitless = (seconds, 0) if seconds < _GAIN * best else (best, fruitless + 1)
+        return min(_MOST_DARING, _LEAST_DARING + _DARING_PER_TRY * fruitless)
 
     def _seen(self) -> np.ndarray:
         """Beyond a limit, the fastest half and a sample of the rest."""
