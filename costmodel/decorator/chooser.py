@@ -134,7 +134,8 @@ def _checked(
 
 def _tuned(now: Situation, family: Sequence[Choice]) -> Pick:
     options = now.options | {"baseline": now.baseline}
-    if pick := _realigned(now, family):
+    can_compare = options["reference"] is not None or now.baseline is not None
+    if can_compare and (pick := _realigned(now, family)):
         return pick
     before = next((choice for choice in family if choice.call == now.call), None)
     if before and before.seconds:
@@ -149,7 +150,6 @@ def _tuned(now: Situation, family: Sequence[Choice]) -> Pick:
     elif shared := _shared(now, family):
         return shared
     else:
-        can_compare = options["reference"] is not None or now.baseline is not None
         options["k"] = _k_for(options.get("k", 10), family, least=2 if can_compare else 3)
     return _remember(now, rank_then_measure(now.factory, now.space, **options), "searched")
 
