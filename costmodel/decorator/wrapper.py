@@ -50,6 +50,7 @@ def autotune(
         settings = Settings.of(factory, space, key, mode, winners, options)
         chooser, derived, extra_key = Chooser(settings), Derived(settings), settings.extra_key
         takes_stream = "stream" in settings.signature.parameters
+        is_derived = bool(derived.functions)
         tuned: dict[Hashable, _Tuned] = {}
         layouts: dict[Hashable, list[tuple[int, int]]] = {}
         problems: dict[Hashable, str] = {}
@@ -79,7 +80,7 @@ def autotune(
                 parts.append(overlaps(places, reaches))
             if extra_key:
                 parts.append(extra_key(args, kwargs))
-            if derived.functions and (numbers := derived.numbers(args, kwargs)):
+            if is_derived and (numbers := derived.numbers(args, kwargs)):
                 text = problems.get(known := (*parts, *numbers))
                 parts.append(text or _keep(problems, known, derived.text(args, kwargs)))
             entry = tuned.get(found := tuple(parts))
@@ -88,10 +89,13 @@ def autotune(
                 if entry is None or entry.is_stale:
                     entry = choose(found, aligned, args, kwargs, stream)
             made = entry.factory(*args, **kwargs) if kwargs else entry.factory(*args)
-            if type(made) is entry.plain_kind and next(entry.unwatched):
+            if type(made) is not entry.plain_kind:
+                return entry.run(as_kernels(made), stream)
+            if next(entry.unwatched):
                 made.run(entry.memo)
-                return made.returns
-            return entry.run(as_kernels(made), stream)
+            else:
+                entry.watch(made.run, entry.memo)
+            return made.returns
 
         def choose(
             found: Hashable, aligned: Hashable, args: Any, kwargs: Any, stream: Any
@@ -137,16 +141,19 @@ class _Tuned:
         self._limit_s = 3 * seconds + 2e-4 if seconds else float("inf")
 
     def run(self, kernels: Sequence[Kernel], stream: Any) -> Any:
-        device, started = self._device, time.perf_counter()
-        if device == "cpu":
-            self._launch(kernels)
+        if self._device == "cpu":
+            self.watch(self._launch, kernels)
             self.plain_kind = None if kernels[0].zeroed else type(kernels[0])
-            self._slow = self._slow + 1 if time.perf_counter() - started > self._limit_s else 0
-            self.is_stale = self._slow >= _SLOW_IN_A_ROW
         else:
-            with cuda.on_stream(stream, device_index(device), uses_torch=self._uses_torch):
+            with cuda.on_stream(stream, device_index(self._device), uses_torch=self._uses_torch):
                 self._launch(kernels)
         return next((k.returns for k in reversed(kernels) if k.returns is not None), None)
+
+    def watch(self, launch: Callable[[T], None], argument: T) -> None:
+        started = time.perf_counter()
+        launch(argument)
+        self._slow = self._slow + 1 if time.perf_counter() - started > self._limit_s else 0
+        self.is_stale = self._slow >= _SLOW_IN_A_ROW
 
     def _launch(self, kernels: Sequence[Kernel]) -> None:
         for position, kernel in enumerate(kernels):
