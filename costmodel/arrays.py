@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from . import cuda
@@ -155,7 +154,23 @@ def is_inexact(dtype: np.dtype) -> bool:
 
 
 def dtype_named(name: str) -> np.dtype:
-    return np.dtype(getattr(ml_dtypes, name, name))
+    return np.dtype(name if hasattr(np, name) else getattr(_ml_dtypes(), name, name))
+
+
+def float_info(dtype: np.dtype) -> Any:
+    return (_ml_dtypes() if is_foreign(dtype) else np).finfo(dtype.newbyteorder("="))
+
+
+def is_foreign(dtype: np.dtype) -> bool:
+    """Whether it is one, like bfloat16, that NumPy lacks and libraries cannot hand each other."""
+    return dtype.type.__module__ != "numpy"
+
+
+def _ml_dtypes() -> Any:
+    """On demand, because loading it takes longer than all the rest of a worker's start."""
+    import ml_dtypes
+
+    return ml_dtypes
 
 
 def _in_container(value: Any) -> Sequence[Any] | None:

@@ -216,6 +216,8 @@ def test_no_main_guard_is_needed(how, script, tmp_path):
 def test_importing_the_package_loads_nothing_heavy(script):
     text = "import sys, costmodel; print({'numpy', 'xgboost', 'rich', 'cupy'} & set(sys.modules))"
     assert finished(script(text)) == "set()\n"
+    text = "import sys, costmodel.tune; print({'ml_dtypes', 'xgboost'} & set(sys.modules))"
+    assert finished(script(text)) == "set()\n"
     assert all(getattr(cm, name) for name in cm.__all__)
 
 

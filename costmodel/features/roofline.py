@@ -9,11 +9,14 @@ from ..targets import Target
 _CPU = (1 / 56, 1 / 16, 1 / 8, 12, 12)
 _GPU = (1 / 2048, 1 / 128, 1 / 32, 1, 40)
 _TYPICAL_CORES = 64
+_WIDEST_ITEM = 8  # bytes
 
 
 def estimate(census: Census, target: Target) -> float | None:
     """None for a kernel that only moves data: its time follows the pattern, not the amount."""
-    if not census.mma_flops and not census.other_flops:
+    # The census does not count arithmetic on tiles of one element.
+    has_tiles = census.loaded_bytes + census.stored_bytes > _WIDEST_ITEM * census.operations
+    if has_tiles and not census.mma_flops and not census.other_flops:
         return None
     amounts = (census.mma_flops, census.other_flops, census.loaded_bytes + census.stored_bytes)
     counts = (*amounts, census.rows_moved, census.operations + 4)

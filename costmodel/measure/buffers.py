@@ -3,10 +3,9 @@
 import ctypes
 from collections.abc import Sequence
 
-import ml_dtypes
 import numpy as np
 
-from ..arrays import is_inexact
+from ..arrays import float_info, is_inexact
 from ..errors import TrialFailure
 from .devices import Device
 from .plan import Region, Slot
@@ -90,7 +89,7 @@ def _trap_bytes(dtype: np.dtype, size: int, rng: np.random.Generator) -> np.ndar
     noise = rng.integers(1, 255, -(-size // item) * item, np.uint8)
     if not is_inexact(dtype) or item not in (2, 4, 8):
         return noise
-    info = ml_dtypes.finfo(dtype.newbyteorder("="))
+    info = float_info(dtype)
     exponent = ((1 << info.nexp) - 1) << info.nmant
     payload = noise.view(f"u{item}") & ((1 << (info.nmant - 1)) - 1)
     return (payload | 1 | exponent).view(np.uint8)
@@ -103,7 +102,7 @@ def _poison(dtype: np.dtype, attempt: int) -> np.ndarray:
         if attempt % 2 == 0:
             return np.full(_PATTERN_ITEMS, np.nan).astype(dtype)
         # NaN alone would not do: fmax and comparisons ignore it.
-        large = min(float(ml_dtypes.finfo(dtype.newbyteorder("=")).max), 1e300) / 4
+        large = min(float(float_info(dtype).max), 1e300) / 4
         return (rng.choice([-large, large], _PATTERN_ITEMS) * (attempt % 4 - 2)).astype(dtype)
     if dtype.kind == "b":
         return rng.integers(0, 2, _PATTERN_ITEMS) == attempt % 2

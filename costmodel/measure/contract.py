@@ -5,10 +5,9 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
-from ..arrays import is_inexact
+from ..arrays import float_info, is_inexact
 from ..values import is_number
 
 _RTOL = {"float64": 1e-10, "float32": 1e-4, "float16": 4e-3, "bfloat16": 1.6e-2}
@@ -65,7 +64,7 @@ class Contract:
                 # The output cannot be closer than its own type allows.
                 is_narrowing = expected.dtype.kind != "c" or got.dtype.kind == "c"
                 expected = _widen(expected.astype(got.dtype) if is_narrowing else expected)
-                floor = float(ml_dtypes.finfo(got.dtype.newbyteorder("=")).smallest_subnormal)
+                floor = float(float_info(got.dtype).smallest_subnormal)
                 got = _widen(got)
                 wrong = (got != expected) & ~(np.isnan(got) & np.isnan(expected))
             else:
@@ -88,11 +87,11 @@ class Contract:
 def _default_rtol(dtype: np.dtype) -> float:
     if not is_inexact(dtype):
         return 0.0
-    return _RTOL.get(ml_dtypes.finfo(dtype.newbyteorder("=")).dtype.name, max(_eps(dtype), 1e-10))
+    return _RTOL.get(float_info(dtype).dtype.name, max(_eps(dtype), 1e-10))
 
 
 def _eps(dtype: np.dtype) -> float:
-    return float(ml_dtypes.finfo(dtype.newbyteorder("=")).eps) if is_inexact(dtype) else 0.0
+    return float(float_info(dtype).eps) if is_inexact(dtype) else 0.0
 
 
 def _skipped(

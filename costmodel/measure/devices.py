@@ -10,7 +10,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from .. import cuda
-from ..arrays import device_index
+from ..arrays import device_index, is_foreign
 from ..backends import Launch, cubin
 from .plan import PAGE, Slot
 
@@ -85,7 +85,7 @@ class Cpu:
             import torch
 
             return _as_tensor(
-                torch.from_numpy(slot.view(memory, start, raw=_is_foreign(slot))), slot
+                torch.from_numpy(slot.view(memory, start, raw=is_foreign(slot.dtype))), slot
             )
         return _empty_tensor(slot, "cpu") if slot.is_torch else slot.view(memory, start)
 
@@ -145,7 +145,9 @@ class Gpu:
         destination.data.copy_from_device_async(source.data, source.nbytes)
 
     def view(self, memory: Any, start: int, slot: Slot) -> Any:
-        dtype = f"i{slot.dtype.itemsize}" if slot.is_torch and _is_foreign(slot) else slot.dtype
+        dtype = (
+            f"i{slot.dtype.itemsize}" if slot.is_torch and is_foreign(slot.dtype) else slot.dtype
+        )
         pointer = memory.data + start + slot.offset
         array = self._cupy.ndarray(slot.shape, dtype, pointer, slot.strides)
         if not slot.is_torch:
@@ -186,11 +188,6 @@ class Gpu:
         # The whole device, in case a Python function used a stream of its own.
         self._cupy.cuda.runtime.deviceSynchronize()
         return self._cupy.cuda.get_elapsed_time(self._start, self._end) / 1e3
-
-
-def _is_foreign(slot: Slot) -> bool:
-    """Whether the dtype is one, like bfloat16, that libraries cannot hand to each other."""
-    return slot.dtype.isbuiltin == 2
 
 
 def _as_tensor(tensor: Any, slot: Slot) -> Any:
