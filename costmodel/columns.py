@@ -25,14 +25,14 @@ class Column:
         keys: Sequence[Any] = values
         if not kinds <= {int, float, str, object}:
             keys = [(type(v), repr(v) if isinstance(v, list | tuple) else _key(v)) for v in values]
-        levels: dict[str, tuple[int, Any]] = {}
+        levels: dict[int | str, tuple[int, Any]] = {}
         code_of = {}
         for key, value in dict(zip(keys, values, strict=True)).items():
             if value is _MISSING:
                 code_of[key] = ABSENT
             else:
                 level = normalise(value)
-                code_of[key] = levels.setdefault(to_json(level), (len(levels), level))[0]
+                code_of[key] = levels.setdefault(_identity(level), (len(levels), level))[0]
         codes = np.fromiter(map(code_of.__getitem__, keys), np.int32, len(keys))
         return cls([level for _, level in levels.values()], codes)
 
@@ -46,8 +46,8 @@ class Column:
 
     def codes_in(self, other: "Column") -> np.ndarray:
         """These rows in the other column's codes; a value that it lacks gets one past its last."""
-        position = {to_json(level): code for code, level in enumerate(other.levels)}
-        mapped = [position.get(to_json(level), len(position)) for level in self.levels]
+        position = {_identity(level): code for code, level in enumerate(other.levels)}
+        mapped = [position.get(_identity(level), len(position)) for level in self.levels]
         return np.array([*mapped, ABSENT], np.int32)[self.codes]
 
 
@@ -111,6 +111,11 @@ def _combine(columns: list[np.ndarray], rows: int) -> np.ndarray:
             ids = np.unique(ids, return_inverse=True)[1]
         ids = ids * (int(codes.max(initial=0)) + 2) + (codes + 1)
     return ids
+
+
+def _identity(level: Any) -> int | str:
+    """Most levels are whole numbers, and writing those as JSON would take most of the time."""
+    return level if type(level) is int else to_json(level)
 
 
 def _key(value: Any) -> Any:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 
 from . import names
-from .plain import Features
+from .plain import Features, filled
 
 # With these features a config can only get faster (1) or slower (-1), whatever the kernel.
 TRENDS = {"estimate": 1, "efficiency": 1, "waste": -1, "wave_fill": 1}
@@ -58,17 +58,17 @@ def whole_kernel(
     split = _product(v.clip(1) for name, v in config.items() if names.splits_reduction(name))
     batch = _product(v for name, v in shape.items() if names.is_batch(name) and name not in counts)
     steps = np.ceil(_product(counts[d] for d in looped) / split)
-    blocks = _product(counts[d] for d in spread) * np.nan_to_num(split * batch, nan=1)
-    waves = np.ceil(blocks / np.nan_to_num(cores, nan=_TYPICAL_CORES))
-    fill = blocks / (waves * np.nan_to_num(cores, nan=_TYPICAL_CORES))
+    blocks = _product(counts[d] for d in spread) * filled(split * batch, 1)
+    waves = np.ceil(blocks / filled(cores, _TYPICAL_CORES))
+    fill = blocks / (waves * filled(cores, _TYPICAL_CORES))
     waste = _product(counts[d] * outermost[d] / shape[d] for d in outermost)
-    footprint = (edges * depth if looped else area) * item_bytes * np.nan_to_num(stages, nan=1)
+    footprint = (edges * depth if looped else area) * item_bytes * filled(stages, 1)
     # Stages hide a load's latency, and so do other blocks on the same core.
-    overlap = np.nan_to_num(stages, nan=2).clip(1, 4) * waves.clip(max=4)
+    overlap = filled(stages, 2).clip(1, 4) * waves.clip(max=4)
     step = edges * depth + area * depth * _MULTIPLY_ADD + _LATENCY / overlap
     # A block that outgrows shared memory cannot launch, and one that outgrows registers spills.
     too_large = footprint > target.get("shared_bytes", _UNKNOWN)
-    spill = np.nan_to_num(area / threads / _ACCUMULATORS, nan=1).clip(1)
+    spill = filled(area / threads / _ACCUMULATORS, 1).clip(1)
     step = step * spill * np.where(too_large, np.float32(10), np.float32(1))
     found = {
         "area": area,
@@ -116,7 +116,7 @@ def _covered(parameter: str, config: Features) -> np.ndarray:
 def _threads(config: Features, target: Features) -> np.ndarray:
     for name, values in config.items():
         if names.counts(name, "warp"):
-            return values * np.nan_to_num(target.get("warp_size", _UNKNOWN), nan=32)
+            return values * filled(target.get("warp_size", _UNKNOWN), 32)
     sides = [values for name, values in config.items() if names.is_thread_count(name)]
     return _product(sides) if sides else _UNKNOWN
 

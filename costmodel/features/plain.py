@@ -41,8 +41,13 @@ def categories(table: Table) -> Features:
 
 def alignment(values: np.ndarray, most: int = 8) -> np.ndarray:
     """How many times a value halves evenly."""
-    whole = np.nan_to_num(values).clip(0, 2**31).astype(np.int64)
+    whole = np.fmin(np.fmax(values, 0), 2**31).astype(np.int64)
     return np.where(np.isnan(values), np.nan, np.log2(np.gcd(whole, 2**most))).astype(np.float32)
+
+
+def filled(values: np.ndarray, default: float) -> np.ndarray:
+    """With `default` for NaN, and on few values several times faster than `np.nan_to_num`."""
+    return np.where(np.isnan(values), default, values)
 
 
 def _parts(name: str, levels: list[Any]) -> Iterator[tuple[str, list[Any]]]:

@@ -118,8 +118,8 @@ def as_matrix(
     """The columns in `schema`, for all rows or `only` some. One that no longer applies is NaN."""
     matrix = np.empty((len(schema), rows if only is None else len(only)), np.float32)
     for column, name in zip(matrix, schema, strict=True):
-        values = np.broadcast_to(features.get(name, np.float32("nan")), rows)
-        column[:] = values if only is None else values[only]
+        values = features.get(name, np.float32("nan"))
+        column[:] = values if only is None else np.broadcast_to(values, rows)[only]
         column[np.isinf(column)] = np.nan
     return matrix.T
 

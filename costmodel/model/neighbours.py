@@ -37,7 +37,7 @@ class Neighbourhood:
         # One run alone is the best of its problem, whatever its time.
         self._usable = np.flatnonzero(runs > 1)
         self._shapes = Table.of([problem.shape for problem in problems])
-        self._sizes = plain.numbers(self._shapes)
+        self._sizes = {name: _scales(v) for name, v in plain.numbers(self._shapes).items()}
         self._builds = Column.of([_build(problem) for problem in problems])
         self._targets = list(dict.fromkeys(problem.target for problem in problems))
         position = {target: index for index, target in enumerate(self._targets)}
@@ -61,21 +61,20 @@ class Neighbourhood:
         own = Table.of([problem.shape])
         for name, [size] in plain.numbers(own).items():
             if name in self._sizes and not np.isnan(size):
-                gaps = np.abs(_doublings(self._sizes[name]) - _doublings(size))
-                gaps = np.nan_to_num(gaps, nan=_OTHER_VALUE)
+                gaps, steps = np.abs(self._sizes[name] - _scales(np.array([size])))
+                gaps = plain.filled(gaps, _OTHER_VALUE)
                 if shapes.is_layout(name):
                     gaps = _OTHER_LAYOUT * gaps.clip(max=1)
-                # An odd extent rules out the wide loads that a round one of the same size allows.
-                steps = plain.alignment(self._sizes[name], 4) - plain.alignment(np.array(size), 4)
-                total += gaps + _OTHER_LAYOUT * np.nan_to_num(np.abs(steps))
+                total += gaps + _OTHER_LAYOUT * plain.filled(steps, 0)
         for name, value in problem.shape.items():
             if isinstance(value, str) and name in self._shapes.columns:
                 total += _OTHER_VALUE * _differs(self._shapes.columns[name], value)
         return total
 
 
-def _doublings(sizes: np.ndarray) -> np.ndarray:
-    return np.log2(1 + np.abs(sizes))
+def _scales(sizes: np.ndarray) -> np.ndarray:
+    """Doublings, and alignment: an odd extent rules out the wide loads that a round one allows."""
+    return np.array([np.log2(1 + np.abs(sizes)), plain.alignment(sizes, 4)])
 
 
 def _differs(column: Column, value: str) -> np.ndarray:
