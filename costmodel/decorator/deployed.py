@@ -3,7 +3,7 @@
 import functools
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,12 @@ from ..values import is_number
 
 FORMAT, VERSION = "costmodel winners", 1
 _LARGEST_BYTES = 64 << 20
+_DAMAGE = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError)
+_OF_SIZES: dict[str, Callable[[Any, Any], bool]] = {
+    "at most": lambda size, value: size <= value,
+    "divisible by": lambda size, value: size % value == 0,
+    "nearly divisible by": lambda size, value: -size % value < value / 2,
+}
 
 
 @dataclass(frozen=True)
@@ -42,8 +48,7 @@ def holds(test: list[Any], shape: Mapping[str, Any]) -> bool:
         return bool(entries[0] == value)
     if not all(map(is_number, entries)):
         return False
-    size = math.prod(entries)  # type: ignore[arg-type]
-    return bool(size <= value if relation == "at most" else size % value == 0)
+    return bool(_OF_SIZES[relation](math.prod(entries), value))
 
 
 def load(path: StrPath | None) -> Deployed:
@@ -67,7 +72,7 @@ def _parsed(file: Path, _modified: int) -> Deployed:
             for selector in data["selectors"]:
                 _check(selector, selector["tree"])
             return Deployed([Choice(**one) for one in data["winners"]], list(data["selectors"]))
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+    except _DAMAGE as error:
         raise ValueError(f"{file} is damaged, or is not a file of winners ({error})") from error
     raise ValueError(
         f"{file} has format version {data['version']}, which is newer than this release's "
@@ -78,7 +83,7 @@ def _parsed(file: Path, _modified: int) -> Deployed:
 def _check(selector: dict[str, Any], node: Any) -> None:
     """The file may have been edited by hand."""
     if isinstance(node, dict):
-        if node["if"][1] not in ("is", "at most", "divisible by"):
+        if node["if"][1] not in ("is", *_OF_SIZES):
             raise ValueError(f"a test is {node['if']!r:.80}")
         holds(node["if"], dict.fromkeys(node["if"][0], 1))
         _check(selector, node["then"])

@@ -9,19 +9,21 @@ from typing import Any
 
 import numpy as np
 
-from ..columns import ABSENT, Table
+from ..columns import ABSENT, Column, Table
 from ..features.shapes import is_layout
 from ..store import Problem
 from ..values import is_number
 from .prior import Prior
 
-_SHAPES = 2000
+_SHAPES, _SHAPES_PER_KNOWN = 4000, 150
+_LEAST_NOVELTY = 0.2
 _MOST_CONFIGS = 400
 _MOST_LEAVES, _LEAST_GAIN = 150, 2e-5  # of the mean score
 _RANKED = 6  # configs in a leaf, in case the first are illegal for a shape
 _SPARE = 32  # and for all leaves, in case all of those are
 _THRESHOLDS = 24
-_SMALL_SPACE = 64
+_ROUND_SIZES = [factor << power for factor in (2, 3) for power in range(20)]
+_SMALL_SPACE, _MANY_SHAPES = 64, 500
 Test = list[Any]  # as `decorator.deployed.holds` reads it
 
 
@@ -57,7 +59,7 @@ def _named(rows: list[int], names: dict[int, str]) -> str:
 def _is_swept(prior: Prior, own: list[int]) -> bool:
     """Whether many shapes each have all of a small space, so that a gap means illegal."""
     counts = np.diff(prior.history.starts)[own]
-    return len(own) > _SHAPES // 4 and 12 < np.median(counts) <= _SMALL_SPACE
+    return len(own) > _MANY_SHAPES and 12 < np.median(counts) <= _SMALL_SPACE
 
 
 def _problems_near(
@@ -65,19 +67,28 @@ def _problems_near(
 ) -> Iterator[tuple[int, Problem]]:
     """The known problems, and then made-up ones round them, for the prior to label."""
     rng = np.random.default_rng(0)
-    known = rng.permutation(own)[: 2 * _SHAPES].tolist()
+    known = rng.permutation(own)[:_SHAPES].tolist()
     yield from ((index, problems[index]) for index in known)
-    first = problems[own[0]].shape
-    varied = {name for i in own for name, v in problems[i].shape.items() if v != first.get(name)}
-    for index in rng.choice(
-        own, max(0, min(_SHAPES, 20 * len(own)) - len(known)) * jitter
-    ).tolist():
-        shape = dict(problems[index].shape)
-        for name in sorted(varied):
-            if type(size := shape.get(name)) is int and size > 1:
-                step = math.gcd(size, 16)
-                shape[name] = step * max(1, round(size / step * 2 ** rng.normal(0, 0.5)))
+    columns = Table.of([problems[index].shape for index in known]).columns
+    novelty = {name: _novelty(column) for name, column in columns.items() if column.varies}
+    wanted = min(_SHAPES, _SHAPES_PER_KNOWN * len(known)) if jitter and novelty else 0
+    for index in rng.choice(known, max(0, wanted - len(known))).tolist():
+        # Half of them take each size from another problem, to reach the gaps between those.
+        shape, is_mixed = dict(problems[index].shape), rng.random() < 0.5
+        for name, chance in novelty.items():
+            size = problems[known[rng.integers(len(known))] if is_mixed else index].shape.get(name)
+            if type(size) is int and type(shape.get(name)) is int:
+                if size > 1 and rng.random() < chance:
+                    step = math.gcd(size, 16)
+                    size = step * max(1, round(size / step * 2 ** rng.normal(0, 0.5)))
+                shape[name] = size
         yield index, dataclasses.replace(problems[index], shape=shape)
+
+
+def _novelty(column: Column) -> float:
+    """The chance that the next value is a new one: the share of those seen once (Good-Turing)."""
+    seen_once = np.count_nonzero(np.bincount(column.codes + 1) == 1)
+    return max(_LEAST_NOVELTY, float(seen_once / len(column.codes)))
 
 
 def _tests(shapes: list[dict[str, Any]]) -> Iterator[tuple[Test, np.ndarray]]:
@@ -92,9 +103,13 @@ def _tests(shapes: list[dict[str, Any]]) -> Iterator[tuple[Test, np.ndarray]]:
                 ([[name], "is", v], column.codes == c) for c, v in enumerate(column.levels[:32])
             )
     sizes = [name for name in numbers if not is_layout(name)][:6]
+    for name, tile in itertools.product(sizes, (32, 64, 128, 256)):
+        yield [[name], "nearly divisible by", tile], -numbers[name] % tile < tile / 2
     for names in [*([name] for name in numbers), *map(list, itertools.combinations(sizes, 2))]:
         product = np.prod([numbers[name] for name in names], axis=0)
         cuts = np.nanquantile(product, np.linspace(0, 1, _THRESHOLDS + 1)[:-1], method="lower")
+        if len(names) == 1 and names[0] in sizes:  # the best tile changes just past a round size
+            cuts = np.r_[cuts, _ROUND_SIZES]
         for cut in np.unique(cuts[~np.isnan(cuts)]).tolist():
             yield [names, "at most", int(cut) if cut % 1 == 0 else cut], product <= cut
 
