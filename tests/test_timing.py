@@ -1,10 +1,14 @@
+import math
+import random
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
 import costmodel as cm
 from costmodel.measure.sandbox import Samples
 from costmodel.measure.statistics import estimate
-from costmodel.measure.timing import Timer
+from costmodel.measure.timing import Lane, Timer, race
 
 from .helpers import Doubling, by_body, stored_runs
 
@@ -70,3 +74,18 @@ def test_the_interval_covers_the_true_median(count):
     rng = np.random.default_rng(0)
     found = [estimate(rng.lognormal(size=count)) for _ in range(500)]
     assert 0.93 < np.mean([e.low <= 1 <= e.high for e in found]) < 1
+
+
+def test_a_race_on_a_distant_worker_ends_by_the_clock(monkeypatch):
+    clock, rng = [0.0], random.Random(0)
+    monkeypatch.setattr(
+        "costmodel.measure.timing.time", SimpleNamespace(monotonic=lambda: clock[0])
+    )
+
+    def sample(program, count, batch):
+        clock[0] += 0.05
+        return Samples([rng.uniform(1e-8, 2e-8)], elapsed_s=1e-5, waited_s=0)
+
+    lanes = [Lane(None, 1e-8, 1000) for _ in range(2)]
+    race(SimpleNamespace(sample=sample, inspect=lambda program: None), lanes, math.inf)
+    assert 4.9 < clock[0] < 5.2

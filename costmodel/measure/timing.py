@@ -25,8 +25,8 @@ _LONG_WAIT = 0.15  # of the elapsed time
 TIE = 0.02  # two copies of one binary can differ by this much
 _FEWEST_TURNS = 9
 _FEWEST_QUIET_TURNS = 3
-_RACE_S = 1.0
-_CONTENDED_RACE_S = 5.0
+_RACE_S = 1.0  # of sampling
+_LONGEST_RACE_S = 5.0  # on the clock, since asking a distant worker can take longer than a turn
 _MOST_TURNS = 1000
 
 
@@ -159,7 +159,7 @@ def race(runner: Runner, lanes: Sequence[Lane], deadline: float) -> bool:
 def _run(runner: Runner, lanes: Sequence[Lane], deadline: float, inspect_each_turn: bool) -> bool:
     running, shuffler = list(lanes), random.Random(0)
     elapsed = waited = 0.0
-    contended = False
+    contended, closing = False, time.monotonic() + _LONGEST_RACE_S
     every: dict[Lane, list[float]] = {lane: [] for lane in lanes}
     quiet: dict[Lane, list[float]] = {lane: [] for lane in lanes}
     for turn in range(1, _MOST_TURNS + 1):
@@ -195,7 +195,8 @@ def _run(runner: Runner, lanes: Sequence[Lane], deadline: float, inspect_each_tu
             running = [lane for lane in running if not _is_plainly_behind(lane, leader)]
             if len(leader.times) >= _FEWEST_TURNS and _is_settled(running, leader):
                 break
-        if turn >= _FEWEST_TURNS and elapsed > (_CONTENDED_RACE_S if contended else _RACE_S):
+        is_over = time.monotonic() > closing or (elapsed > _RACE_S and not contended)
+        if turn >= _FEWEST_TURNS and is_over:
             break
     return contended
 
