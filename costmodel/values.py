@@ -19,6 +19,12 @@ _INTEGER = re.compile(r"[+-]?(0|[1-9][0-9]{0,39})")
 _DECIMAL = re.compile(r"[+-]?((0|[1-9][0-9]*)(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]{1,3})?")
 _WORDS = {"true": True, "false": False}
 _LONGEST_LITERAL = 2000
+# What a selector may ask of a size, or of an array of sizes.
+SIZE_RELATIONS: dict[str, Callable[[Any, Any], Any]] = {
+    "at most": lambda size, value: size <= value,
+    "divisible by": lambda size, value: size % value == 0,
+    "nearly divisible by": lambda size, value: -size % value < value / 2,
+}
 
 
 def normalise(value: Any) -> Any:

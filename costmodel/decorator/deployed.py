@@ -3,23 +3,18 @@
 import functools
 import json
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from ..paths import StrPath
 from ..store import Choice
-from ..values import is_number
+from ..values import SIZE_RELATIONS, is_number
 
 FORMAT, VERSION = "costmodel winners", 1
 _LARGEST_BYTES = 64 << 20
 _DAMAGE = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError)
-_OF_SIZES: dict[str, Callable[[Any, Any], bool]] = {
-    "at most": lambda size, value: size <= value,
-    "divisible by": lambda size, value: size % value == 0,
-    "nearly divisible by": lambda size, value: -size % value < value / 2,
-}
 
 
 @dataclass(frozen=True)
@@ -48,7 +43,7 @@ def holds(test: list[Any], shape: Mapping[str, Any]) -> bool:
         return bool(entries[0] == value)
     if not all(map(is_number, entries)):
         return False
-    return bool(_OF_SIZES[relation](math.prod(entries), value))
+    return bool(SIZE_RELATIONS[relation](math.prod(entries), value))
 
 
 def load(path: StrPath | None) -> Deployed:
@@ -83,7 +78,7 @@ def _parsed(file: Path, _modified: int) -> Deployed:
 def _check(selector: dict[str, Any], node: Any) -> None:
     """The file may have been edited by hand."""
     if isinstance(node, dict):
-        if node["if"][1] not in ("is", *_OF_SIZES):
+        if node["if"][1] not in ("is", *SIZE_RELATIONS):
             raise ValueError(f"a test is {node['if']!r:.80}")
         holds(node["if"], dict.fromkeys(node["if"][0], 1))
         _check(selector, node["then"])

@@ -12,7 +12,7 @@ import numpy as np
 from ..columns import ABSENT, Column, Table
 from ..features.shapes import is_layout
 from ..store import Problem
-from ..values import is_number
+from ..values import SIZE_RELATIONS, is_number
 from .prior import Prior
 
 _SHAPES, _SHAPES_PER_KNOWN = 4000, 150
@@ -78,11 +78,14 @@ def _problems_near(
         for name, chance in novelty.items():
             size = problems[known[rng.integers(len(known))] if is_mixed else index].shape.get(name)
             if type(size) is int and type(shape.get(name)) is int:
-                if size > 1 and rng.random() < chance:
-                    step = math.gcd(size, 16)
-                    size = step * max(1, round(size / step * 2 ** rng.normal(0, 0.5)))
-                shape[name] = size
+                shape[name] = _nudged(size, rng) if size > 1 and rng.random() < chance else size
         yield index, dataclasses.replace(problems[index], shape=shape)
+
+
+def _nudged(size: int, rng: np.random.Generator) -> int:
+    """A size nearby that is as well aligned."""
+    step = math.gcd(size, 16)
+    return step * max(1, round(size / step * 2 ** rng.normal(0, 0.5)))
 
 
 def _novelty(column: Column) -> float:
@@ -97,21 +100,27 @@ def _tests(shapes: list[dict[str, Any]]) -> Iterator[tuple[Test, np.ndarray]]:
         if all(map(is_number, column.levels)) and column.varies:
             numbers[name] = np.array([*column.levels, np.nan], float)[column.codes]
             for divisor in (2, 8, 16, 64):
-                yield [[name], "divisible by", divisor], numbers[name] % divisor == 0
+                yield _asked([name], "divisible by", divisor, numbers[name])
         elif column.varies:
             yield from (
                 ([[name], "is", v], column.codes == c) for c, v in enumerate(column.levels[:32])
             )
     sizes = [name for name in numbers if not is_layout(name)][:6]
     for name, tile in itertools.product(sizes, (32, 64, 128, 256)):
-        yield [[name], "nearly divisible by", tile], -numbers[name] % tile < tile / 2
+        yield _asked([name], "nearly divisible by", tile, numbers[name])
     for names in [*([name] for name in numbers), *map(list, itertools.combinations(sizes, 2))]:
         product = np.prod([numbers[name] for name in names], axis=0)
         cuts = np.nanquantile(product, np.linspace(0, 1, _THRESHOLDS + 1)[:-1], method="lower")
         if len(names) == 1 and names[0] in sizes:  # the best tile changes just past a round size
             cuts = np.r_[cuts, _ROUND_SIZES]
         for cut in np.unique(cuts[~np.isnan(cuts)]).tolist():
-            yield [names, "at most", int(cut) if cut % 1 == 0 else cut], product <= cut
+            yield _asked(names, "at most", int(cut) if cut % 1 == 0 else cut, product)
+
+
+def _asked(
+    names: list[str], relation: str, value: float, sizes: np.ndarray
+) -> tuple[Test, np.ndarray]:
+    return [names, relation, value], SIZE_RELATIONS[relation](sizes, value)
 
 
 def _grown(scores: np.ndarray, tests: list[tuple[Test, np.ndarray]], names: dict[int, str]) -> Any:
