@@ -1,17 +1,19 @@
 """Arrays of any library, seen as an address and a layout."""
 
+import contextlib
 import ctypes
 import dataclasses
 import math
+import operator
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from . import cuda
+from . import cuda, pytorch
 
 # An ndarray's address is its first field. Reading it there is five times faster than asking.
 DATA_OFFSET = object.__basicsize__
@@ -103,12 +105,30 @@ def arrays_in(value: Any) -> Iterator[Any]:
 def layout_of(array: Any) -> Layout:
     if isinstance(array, np.ndarray):
         return Layout(array.ctypes.data, array.shape, array.strides, array.dtype, "cpu")
-    if _is_torch(array):
+    if pytorch.is_tensor(array):
         return _torch_layout(array)
     if hasattr(array, "__dlpack_device__") and array.__dlpack_device__()[0] in _DLPACK_CPU:
         return layout_of(np.from_dlpack(array))
-    view = _as_cupy(array)
-    return Layout(view.data.ptr, view.shape, view.strides, view.dtype, f"cuda:{view.device.id}")
+    cupy = cuda.cupy()
+    if not isinstance(array, cupy.ndarray):
+        if interface := getattr(array, "__cuda_array_interface__", None):
+            return _described_layout(interface)
+        array = cupy.from_dlpack(array)
+    memory = array.data
+    return Layout(memory.ptr, array.shape, array.strides, array.dtype, f"cuda:{memory.device_id}")
+
+
+def address_reader(array: Any) -> Callable[[Any], int]:
+    """The quickest way to the address of any array of this one's type."""
+    if pytorch.is_tensor(array):
+        return type(array).data_ptr
+    if is_cupy_array(array):
+        return operator.attrgetter("data.ptr")
+    return lambda other: layout_of(other).address
+
+
+def is_cupy_array(value: Any) -> bool:
+    return isinstance(value, getattr(sys.modules.get("cupy"), "ndarray", ()))
 
 
 def placeholder(
@@ -118,31 +138,78 @@ def placeholder(
     return _at(address, shape, strides, f"|V{dtype.itemsize}").view(dtype)
 
 
-def read_bytes(device: str, start: int, stop: int) -> np.ndarray:
-    """A range of memory. On the CPU this is a view, valid only while its owner lives."""
-    if device != "cpu":
-        return cuda.read_bytes(start, stop - start, device_index(device))
-    return _at(start, (stop - start,), None, "|u1") if stop > start else np.empty(0, np.uint8)
+def memory_at(device: str, start: int, stop: int) -> Any:
+    """A range of memory as bytes, in its device's array library. Its owner must outlive it."""
+    if device == "cpu":
+        size = stop - start
+        return _at(start, (size,), None, "|u1", False) if size else np.empty(0, np.uint8)
+    cupy = cuda.cupy()
+    memory = cupy.cuda.UnownedMemory(start, stop - start, None, device_index(device))
+    return cupy.ndarray((stop - start,), np.uint8, cupy.cuda.MemoryPointer(memory, 0))
+
+
+def library_of(array: Any) -> Any:
+    """NumPy or CuPy, which take the same code."""
+    return np if isinstance(array, np.ndarray | np.generic) else cuda.cupy()
+
+
+def on_host(array: Any) -> np.ndarray:
+    return array if library_of(array) is np else array.get()
+
+
+def words_in(
+    memory: Any, offset: int, shape: tuple[int, ...], strides: tuple[int, ...], itemsize: int
+) -> Any:
+    """An array within these bytes, as unsigned integers that every library can copy and compare.
+
+    A last axis holds each element's words, and a lone value gets an axis of its own.
+    """
+    library, word = library_of(memory), math.gcd(itemsize, 8)
+    shape, strides = (*(shape or (1,)), itemsize // word), (*(strides or (itemsize,)), word)
+    if 0 in shape:
+        return library.empty(shape, f"u{word}")
+    if library is np:
+        return np.ndarray(shape, f"u{word}", memory.data, offset, strides)
+    return library.ndarray(shape, f"u{word}", memory.data + offset, strides)
+
+
+def words_of(array: Any) -> Any:
+    """Any library's array as `words_in` gives it, valid only while the array lives."""
+    found = layout_of(array)
+    start, stop = found.span
+    memory, offset = memory_at(found.device, start, stop), found.address - start
+    return words_in(memory, offset, found.shape, found.strides, found.dtype.itemsize)
+
+
+@contextlib.contextmanager
+def at_rest(device: str) -> Iterator[None]:
+    """The device is current, and has ended the work on all of its streams, before and after."""
+    if device == "cpu":
+        yield
+        return
+    with cuda.on_device(device_index(device)):
+        cuda.cupy().cuda.runtime.deviceSynchronize()
+        yield
+        cuda.cupy().cuda.runtime.deviceSynchronize()
 
 
 def to_numpy(value: Any) -> np.ndarray:
     """A copy on the host."""
     if isinstance(value, np.ndarray) or not is_array(value):
         return np.array(value)
-    layout = layout_of(value)
-    start, stop = layout.span
-    content = read_bytes(layout.device, start, stop)
-    offset = layout.address - start
-    return np.ndarray(layout.shape, layout.dtype, content.data, offset, layout.strides).copy()
+    found = layout_of(value)
+    with at_rest(found.device):
+        words = np.array(on_host(words_of(value)), order="C")
+    return words.view(found.dtype).reshape(found.shape)
 
 
 def fill_with_zeros(array: Any) -> None:
-    if isinstance(array, np.ndarray):
-        array.fill(0)
-    elif _is_torch(array):
+    if pytorch.is_tensor(array):
         array.detach().zero_()
+    elif hasattr(array, "fill"):
+        array.fill(0)
     else:
-        (np.from_dlpack(array) if layout_of(array).device == "cpu" else _as_cupy(array)).fill(0)
+        words_of(array).fill(0)
 
 
 def device_index(device: str) -> int:
@@ -190,10 +257,6 @@ def _holds_arrays(value: Any) -> bool:
     return any(map(is_array, attributes.values()))
 
 
-def _is_torch(array: Any) -> bool:
-    return "torch" in sys.modules and isinstance(array, sys.modules["torch"].Tensor)
-
-
 def _torch_layout(tensor: Any) -> Layout:
     if tensor.device.type not in ("cpu", "cuda"):
         raise TypeError(f"tensors on {tensor.device} are not supported, only on the CPU or CUDA")
@@ -201,22 +264,21 @@ def _torch_layout(tensor: Any) -> Layout:
         raise TypeError(
             "a tensor's memory does not hold its values yet; call .resolve_conj().resolve_neg()"
         )
-    dtype = dtype_named(str(tensor.dtype).removeprefix("torch."))
+    dtype = dtype_named(pytorch.dtype_name(tensor.dtype))
     strides = tuple(stride * dtype.itemsize for stride in tensor.stride())
     return Layout(tensor.data_ptr(), tuple(tensor.shape), strides, dtype, str(tensor.device), True)
 
 
-def _as_cupy(array: Any) -> Any:
-    cupy = cuda.cupy()
-    if isinstance(array, cupy.ndarray):
-        return array
-    if not hasattr(array, "__cuda_array_interface__"):
-        return cupy.from_dlpack(array)
-    # asarray would copy an array from another GPU to the current one.
-    with cupy.cuda.Device(cuda.device_of(array.__cuda_array_interface__["data"][0])):
-        return cupy.asarray(array)
+def _described_layout(interface: Mapping[str, Any]) -> Layout:
+    """CuPy would wait for the array's stream, which ends a graph capture."""
+    address, shape = interface["data"][0], tuple(interface["shape"])
+    outline = _at(1, shape, interface.get("strides"), interface["typestr"])
+    return Layout(address, shape, outline.strides, outline.dtype, f"cuda:{cuda.device_of(address)}")
 
 
-def _at(address: int, shape: tuple[int, ...], strides: Any, typestr: str) -> np.ndarray:
-    interface = {"data": (address, True), "shape": shape, "strides": strides, "typestr": typestr}
-    return np.asarray(SimpleNamespace(__array_interface__={**interface, "version": 3}))
+def _at(
+    address: int, shape: tuple[int, ...], strides: Any, typestr: str, is_read_only: bool = True
+) -> np.ndarray:
+    layout = {"shape": shape, "strides": strides, "typestr": typestr, "version": 3}
+    interface = {"data": (address, is_read_only), **layout}
+    return np.asarray(SimpleNamespace(__array_interface__=interface))

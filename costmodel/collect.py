@@ -38,8 +38,10 @@ def collect(
     engine: str = "local",
     address: str | None = None,
     target: str | None = None,
+    isolate: bool = True,
 ) -> int:
     """Spend `limit` new trials, evenly over the targets. Returns how many it could spend."""
+    engines.check_engine(engine, address, isolate)
     shapes = list({to_json(shape): shape for shape in shapes}.values())
 
     def session_for(index: int, station: Station | None) -> Session:
@@ -47,7 +49,7 @@ def collect(
         session = Session(
             case.factory,
             workload.space if case.space is None else case.space,
-            contract=Contract(case.rtol),
+            contract=Contract(case.rtol, isolate=isolate),
             reference=case.reference,
             shape=case.shape,
             labels=case.labels,
@@ -76,8 +78,9 @@ def collect(
         return counts
 
     with _naming(shapes[0]):
-        kind = "cpu" if session_for(0, None).device == "cpu" else "gpu"
-    with engines.stations(engine, address, kind) as found:
+        own = session_for(0, None).device
+    with engines.stations(engine, address, "cpu" if own == "cpu" else "gpu") as stations:
+        found = [station for station in stations if isolate or station.device == own]
         chosen = [s for s in found if target is None or s.target.model == Target(target).model]
         if not chosen:
             raise SetupError(

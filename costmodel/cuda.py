@@ -1,16 +1,19 @@
 """The few things that the calling process asks of CUDA, all through CuPy."""
 
 import contextlib
-import sys
-from collections.abc import Iterator
+import ctypes
+import functools
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
-import numpy as np
-
+from . import pytorch
 from .errors import SetupError, import_extra
 
+T = TypeVar("T")
 
+
+@functools.cache
 def cupy() -> Any:
     """CuPy, once it is known to see a GPU."""
     module = import_extra("cupy", "gpu")
@@ -50,6 +53,11 @@ def properties(index: int) -> dict[str, Any]:
     }
 
 
+@functools.cache
+def total_bytes(index: int) -> int:
+    return int(cupy().cuda.runtime.getDeviceProperties(index)["totalGlobalMem"])
+
+
 def device_of(address: int) -> int:
     """An empty array has no address, and counts as on the current device."""
     runtime = cupy().cuda.runtime
@@ -61,46 +69,118 @@ def driver_version() -> str:
     return f"CUDA {version // 1000}.{version % 1000 // 10}"
 
 
-def read_bytes(address: int, size: int, index: int) -> np.ndarray:
-    """Copy device memory to the host, after the work on every stream has ended."""
-    module, host = cupy(), np.empty(size, np.uint8)
-    with module.cuda.Device(index) as device:
-        device.synchronize()
-        if size:
-            runtime = module.cuda.runtime
-            runtime.memcpy(host.ctypes.data, address, size, runtime.memcpyDeviceToHost)
-    return host
-
-
-@dataclass(frozen=True)
-class _RawStream:
-    handle: int
-
-    def __cuda_stream__(self) -> tuple[int, int]:
-        return 0, self.handle
+@functools.cache
+def context_of(index: int) -> int:
+    """A GPU's primary context, which CuPy and torch share. Asking is legal in a graph capture."""
+    library = cupy().cuda
+    before = library.driver.ctxGetCurrent()
+    library.runtime.setDevice(index)
+    context = library.driver.ctxGetCurrent()
+    if before:
+        library.driver.ctxSetCurrent(before)
+    return int(context)
 
 
 @contextlib.contextmanager
-def on_stream(stream: Any, index: int, *, uses_torch: bool) -> Iterator[None]:
-    """Make one stream current in CuPy and torch: by default that of the arrays' library."""
-    module = cupy()
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(module.cuda.Device(index))
-        torch = sys.modules["torch"].cuda if uses_torch else None
-        if stream is None:
-            stream = torch.current_stream(index) if torch else module.cuda.get_current_stream()
-        handle = _handle_of(stream)
-        stack.enter_context(module.cuda.Stream.from_external(_RawStream(handle)))
-        if torch:
-            ours = torch.ExternalStream(handle, index) if handle else torch.default_stream(index)
-            stack.enter_context(torch.stream(ours))
+def on_device(index: int) -> Iterator[None]:
+    """Also in a new thread, which has no context, though CUDA calls GPU 0 its current device."""
+    driver = cupy().cuda.driver
+    before = driver.ctxGetCurrent()
+    driver.ctxSetCurrent(context_of(index))
+    try:
         yield
+    finally:
+        if before:
+            driver.ctxSetCurrent(before)
 
 
-def _handle_of(stream: Any) -> int:
+@functools.cache
+def stream_reader(uses_torch: bool) -> Callable[[int], int]:
+    """From a GPU's index to the handle of the current stream in the arrays' library."""
+    current = cupy().cuda.get_current_stream
+    return pytorch.stream_reader() if uses_torch else lambda index: current(index).ptr
+
+
+def handle_of(stream: Any) -> int:
+    if type(stream) is int:
+        return stream
     if hasattr(stream, "__cuda_stream__"):
         return int(stream.__cuda_stream__()[1])
     for handle in (stream, getattr(stream, "ptr", None), getattr(stream, "cuda_stream", None)):
         if isinstance(handle, int):
             return handle
     raise TypeError(f"stream must be a CuPy or torch stream, or its handle, not {stream!r}")
+
+
+def on_stream(handle: int, function: Callable[..., T], *args: Any) -> T:
+    """Call it with this stream current in CuPy and in torch. Then the caller's own are again."""
+    library, torch = cupy().cuda, pytorch.loaded()
+    ours, theirs = library.get_current_stream(), None
+    try:
+        # Leaving a `with` block would forget a stream that the caller set with `use`.
+        if ours.ptr != handle:
+            _stream_of(handle).use()
+        if torch and torch.cuda.is_initialized():
+            index = library.runtime.getDevice()
+            if pytorch.stream_reader()(index) != handle:
+                theirs = torch.cuda.current_stream(index)
+                torch.cuda.set_stream(pytorch.stream_of(handle, index))
+        return function(*args)
+    finally:
+        ours.use()
+        if theirs is not None:
+            torch.cuda.set_stream(theirs)
+
+
+def launch_on(index: int, stream: Any, uses_torch: bool, launch: Callable[[int], T]) -> T:
+    """Call it with the stream's handle: by default, of the current one in the arrays' library."""
+    if cupy().cuda.driver.ctxGetCurrent() != context_of(index):
+        with on_device(index):
+            return launch_on(index, stream, uses_torch, launch)
+    handle = stream_reader(uses_torch)(index) if stream is None else handle_of(stream)
+    return on_stream(handle, launch, handle)
+
+
+def current_stream() -> int:
+    return int(cupy().cuda.get_current_stream().ptr)
+
+
+def is_capturing(handle: int) -> bool:
+    """Whether the stream records a graph. The default stream cannot, and must not be asked."""
+    return bool(handle and _stream_of(handle).is_capturing())
+
+
+class ContextEvents(NamedTuple):
+    """Each takes a context and an event, and acts on all of the context's streams."""
+
+    record: Callable[[int, int], None]
+    wait: Callable[[int, int], None]
+
+
+@functools.cache
+def context_events() -> ContextEvents | None:
+    """CuPy does not bind these. None with a driver older than CUDA 12.5."""
+    driver = ctypes.CDLL("libcuda.so.1")
+    if not hasattr(driver, "cuCtxRecordEvent"):
+        return None
+
+    def call(name: str, context: int, event: int) -> None:
+        status = driver[name](ctypes.c_void_p(context), ctypes.c_void_p(event))
+        cupy().cuda.driver.check_status(status)
+
+    return ContextEvents(*(functools.partial(call, f"cuCtx{v}Event") for v in ("Record", "Wait")))
+
+
+@dataclass(frozen=True)
+class _RawStream:
+    """A handle, in the form in which libraries pass streams to each other."""
+
+    handle: int
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        return 0, self.handle
+
+
+@functools.lru_cache(maxsize=256)
+def _stream_of(handle: int) -> Any:
+    return cupy().cuda.Stream.from_external(_RawStream(handle))

@@ -3,6 +3,7 @@
 import importlib
 import os
 import sys
+import traceback
 import warnings
 from collections.abc import Sequence
 from types import FrameType
@@ -10,6 +11,8 @@ from typing import Any
 
 STATUSES = ("ok", "compile_error", "runtime_error", "timeout", "wrong_result", "memory_error")
 _MESSAGE_LIMIT = 4000
+# As CUDA's driver, its runtime and torch word a stray access on a GPU.
+_STRAY_ACCESS = ("illegal memory access", "misaligned address")
 
 
 class CostmodelWarning(UserWarning):
@@ -53,6 +56,16 @@ class OutOfBudget(Exception):
 
 def explain(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}"
+
+
+def failure_of(error: BaseException, status: str) -> TrialFailure:
+    """What a kernel or its compiler raised, as a trial's failure with this status."""
+    if isinstance(error, TrialFailure):
+        return error
+    place = traceback.extract_tb(error.__traceback__)[-1]
+    is_stray = status == "runtime_error" and any(words in str(error) for words in _STRAY_ACCESS)
+    message = f"{explain(error)}\n  at {place.filename}, line {place.lineno}"
+    return TrialFailure("memory_error" if is_stray else status, message)
 
 
 def warn(message: str) -> None:

@@ -54,6 +54,7 @@ def rank_then_measure(
     sanitize: bool = False,
     build_timeout_s: float | None = None,
     flush_l2: bool = True,
+    isolate: bool = True,
     tiles: Mapping[str, str] | None = None,
     extractors: Sequence[Extractor] = (),
     engine: str = "local",
@@ -64,14 +65,15 @@ def rank_then_measure(
     """Rank the configs in `space`, measure the best `k`, and return the fastest that is right.
 
     `factory(config)` describes a kernel, or a list of kernels. They run in another process, on
-    copies of their arrays. `reference` is the expected value of their outputs and inouts.
+    copies of their arrays, unless `isolate=False`. `reference` is the expected value of their
+    outputs and inouts.
     `timeout_s` limits one build or launch, and `budget_s` the whole call. docs/api.md explains
     every keyword. Raises `TuningError` if no config passes.
     """
     k, timeout_s = whole_number("k", k, least=1), positive_number("timeout_s", timeout_s)
     budget_s = math.inf if budget_s is None else positive_number("budget_s", budget_s)
-    engines.check_engine(engine, address)
-    contract = Contract(rtol, atol, bool(exact), bool(fast_math), bool(flush_l2))
+    engines.check_engine(engine, address, isolate)
+    contract = Contract(rtol, atol, bool(exact), bool(fast_math), bool(flush_l2), bool(isolate))
     if build_timeout_s is not None:
         build_timeout_s = positive_number("build_timeout_s", build_timeout_s)
     session = Session(

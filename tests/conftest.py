@@ -1,3 +1,4 @@
+import importlib.util
 import os
 import subprocess
 import sys
@@ -6,8 +7,10 @@ import textwrap
 import pytest
 from hypothesis import settings
 
-from costmodel import cuda
+from costmodel import SetupError, cuda
+from costmodel.backends.cutile import adapter
 
+from . import doubles
 from .helpers import ROOT, finished, leftovers
 
 # Tests start thousands of interpreters, and run side by side on few cores.
@@ -21,6 +24,11 @@ settings.load_profile("seeded")
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not cuda.is_available():
         pytest.skip("needs an NVIDIA GPU")
+    if item.get_closest_marker("tileiras"):
+        try:
+            adapter.versions()
+        except SetupError as error:
+            pytest.skip(str(error))
 
 
 @pytest.fixture(scope="session")
@@ -62,7 +70,7 @@ def script(tmp_path):
         return subprocess.Popen(
             [sys.executable, path, *map(str, args)],
             cwd=tmp_path,
-            env={**os.environ, "PYTHONPATH": str(ROOT), **environment},
+            env={**os.environ, "PYTHONPATH": doubles.search_path(ROOT), **environment},
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
@@ -72,18 +80,15 @@ def script(tmp_path):
     return start
 
 
+@pytest.fixture(scope="session")
+def driver_double(tmp_path_factory):
+    if not importlib.util.find_spec("cupy_backends"):
+        pytest.skip("needs CuPy")
+    return doubles.environment(tmp_path_factory.mktemp("driver"))
+
+
 @pytest.fixture
-def on_doubles(script, tmp_path):
+def on_doubles(script, driver_double, tmp_path):
     """Runs a script against stand-ins for the driver and for CuPy's arrays."""
-    doubles = ROOT / "tests" / "doubles"
-    library = tmp_path / "libcuda.so.1"
-    subprocess.run(["cc", "-shared", "-fPIC", doubles / "libcuda.c", "-o", library], check=True)
-    return lambda text: finished(
-        script(
-            text,
-            LD_LIBRARY_PATH=str(tmp_path),
-            PYTHONPATH=os.pathsep.join([str(doubles), str(ROOT)]),
-            DOUBLE_LAUNCH_LOG=str(tmp_path / "launches"),
-            CUDA_TILE_CACHE_DIR=str(tmp_path / "cutile"),
-        )
-    )
+    own = {"DOUBLE_LAUNCH_LOG": str(tmp_path / "launches")}
+    return lambda text, **more: finished(script(text, **driver_double | own | more))

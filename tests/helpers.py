@@ -11,7 +11,10 @@ import pytest
 
 import costmodel as cm
 from costmodel import cli
+from costmodel.arrays import library_of, words_of
+from costmodel.measure import comparison
 from costmodel.measure.builder import LocalBuilder
+from costmodel.measure.contract import Contract
 from costmodel.paths import default_store
 from costmodel.processes import Nursery
 from costmodel.store import Store
@@ -20,6 +23,7 @@ ROOT = Path(__file__).parents[1]
 RECORDED = Path(os.environ.get("COSTMODEL_RECORDED", ROOT / "../shared/data"))
 needs_recorded = pytest.mark.skipif(not RECORDED.is_dir(), reason="needs the recorded GPU timings")
 needs_gpu = pytest.mark.gpu
+needs_tileiras = pytest.mark.tileiras
 
 PRELUDE = """
 #include <math.h>
@@ -61,6 +65,14 @@ class Doubling:
     def tune(self, *bodies, **options):
         options = {"reference": 2 * self.x, "k": len(bodies), **options}
         return cm.rank_then_measure(self, [{"body": body} for body in bodies], **options)
+
+
+def mismatch(got, expected, tf32=False, **contract):
+    """What the checks say of two arrays. `got` may be on a GPU."""
+    values = comparison.Values.in_words(words_of(got), got.dtype)
+    held = comparison.Expected(expected, got.dtype, library_of(got))
+    tolerance = Contract(**contract).tolerance(got.dtype, expected.dtype, tf32=tf32)
+    return comparison.mismatch(values, held, tolerance)
 
 
 def by_body(trials):

@@ -266,9 +266,11 @@ def test_nothing_is_tuned_during_graph_capture(on_doubles):
     seen = []
     @cm.autotune([1, 2], baseline=2)
     def note(config, x):
-        return cm.Call(lambda x: seen.append(cupy._streams[-1].ptr), args=(x,), inouts=x)
+        return cm.Call(lambda x: seen.append(cm.cuda.current_stream()), args=(x,), inouts=x)
     x = cupy.asarray(np.ones(4))
-    note(x, stream=cupy.CAPTURING)
+    cupy.gpu.capturing[99] = True
+    note(x, stream=99)
+    assert cupy.gpu.capturing.pop(99)
     print(len(exported()))
     note(x, stream=7)
     print(len(exported()), seen)

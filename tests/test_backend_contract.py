@@ -11,7 +11,7 @@ import costmodel as cm
 from costmodel import cuda
 from costmodel.arrays import to_numpy
 
-from .helpers import Doubling, build, needs_gpu
+from .helpers import Doubling, build, needs_gpu, needs_tileiras
 
 N = 1024
 OUTCOMES = {
@@ -101,7 +101,7 @@ def triton_kernel(fault, x, out):
     return cm.TritonKernel(twice, grid=1, meta=meta, args=(x, out), outputs=out)
 
 
-ON_GPU = (cutile_kernel, cuda_kernel, triton_kernel)
+ON_GPU = {cutile_kernel: [needs_tileiras], cuda_kernel: [], triton_kernel: []}
 
 
 @pytest.fixture(
@@ -109,7 +109,7 @@ ON_GPU = (cutile_kernel, cuda_kernel, triton_kernel)
         (c_kernel, "cpu"),
         (call_kernel, "cpu"),
         (cutile_kernel, "cpu"),
-        *(pytest.param((make, "cuda"), marks=needs_gpu) for make in ON_GPU),
+        *(pytest.param((make, "cuda"), marks=[needs_gpu, *ON_GPU[make]]) for make in ON_GPU),
     ],
     ids=lambda pair: f"{pair[0].__name__} on {pair[1]}",
 )
@@ -140,7 +140,7 @@ def test_a_second_search_resumes(problem):
     assert [[trial.resumed for trial in run.trials] for run in runs] == [[False] * 2, [True] * 2]
 
 
-@pytest.mark.parametrize("make", ON_GPU)
+@pytest.mark.parametrize("make", [pytest.param(m, marks=marks) for m, marks in ON_GPU.items()])
 def test_the_gpu_faults_compile(make):
     x, out = np.zeros(N, np.float32), np.zeros(N, np.float32)
     with cm.set_backend("cuda"):

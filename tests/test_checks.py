@@ -7,9 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import costmodel as cm
-from costmodel.measure.contract import Contract
 
-from .helpers import PRELUDE, SLOW, Doubling, by_body, stored_runs
+from .helpers import PRELUDE, SLOW, Doubling, by_body, mismatch, stored_runs
 
 WRONG = {
     "EACH if (i < n / 2) out[i] = 2 * x[i];": "wrong_result",
@@ -119,8 +118,8 @@ def test_work_that_lies_within_the_tolerance_must_still_be_done():
     assert result.best.config == 5000 and not result.ties
 
     faint = np.r_[np.ones(100), np.full(20, 1e-5)].astype(np.float32)
-    assert "20 of" in Contract().mismatch(np.where(faint < 1, 0, faint), faint)
-    assert Contract(atol=1e-4).mismatch(np.where(faint < 1, 0, faint), faint) is None
+    assert "20 of" in mismatch(np.where(faint < 1, 0, faint), faint)
+    assert mismatch(np.where(faint < 1, 0, faint), faint, atol=1e-4) is None
 
 
 @pytest.mark.parametrize("role", ["inouts", "zeroed", None])
@@ -252,9 +251,9 @@ def test_rounding_passes_and_one_wrong_value_does_not(exponent, seed, shape):
     rng = np.random.default_rng(seed)
     terms = rng.standard_normal((*shape, 200)) * 10.0**exponent
     got, expected = terms.astype(np.float32).cumsum(-1)[..., -1].copy(), terms.sum(-1)
-    assert Contract().mismatch(got, expected) is None
+    assert mismatch(got, expected) is None
     got.flat[rng.integers(got.size)] += 10.0**exponent
-    assert "1 of" in Contract().mismatch(got, expected)
+    assert "1 of" in mismatch(got, expected)
 
 
 def test_large_values_excuse_no_error_among_small_ones():
@@ -262,7 +261,7 @@ def test_large_values_excuse_no_error_among_small_ones():
     a, b = rng.standard_normal((64, 300)), rng.standard_normal((300, 64))
     a[:40] *= 1e8
     got = a.astype(np.float32) @ b.astype(np.float32)
-    assert Contract().mismatch(got, a @ b) is None
+    assert mismatch(got, a @ b) is None
     got[50] = 0
-    assert "64 of" in Contract().mismatch(got, a @ b)
-    assert Contract().mismatch(np.array([2**60]), np.array([2**60 + 1]))
+    assert "64 of" in mismatch(got, a @ b)
+    assert mismatch(np.array([2**60]), np.array([2**60 + 1]))

@@ -10,10 +10,10 @@ import pytest
 
 import costmodel as cm
 from costmodel import cuda
-from costmodel.backends import cubin
+from costmodel.backends import cubin, launching
 from costmodel.workloads import CUTILE, workload
 
-from .helpers import build
+from .helpers import build, needs_tileiras
 
 ct = pytest.importorskip("cuda.tile")
 Size = ct.Constant[int]
@@ -27,6 +27,7 @@ def matmul(**changes):
         return describe({**WORKLOAD.default, **changes}, *arrays)
 
 
+@needs_tileiras
 def test_the_bundled_kernel_compiles_for_three_architectures():
     cubins = set()
     for gpu, arch in [("A100", "sm_80"), ("H100", "sm_90"), ("B200", "sm_100")]:
@@ -37,6 +38,7 @@ def test_the_bundled_kernel_compiles_for_three_architectures():
     assert len(cubins) == 6
 
 
+@needs_tileiras
 def test_failed_builds_are_data():
     kernels = [matmul(tm=48), matmul(tm=512, tn=512, tk=256), matmul()]
     illegal, endless, fine = (built.failure for built in build(kernels, timeout_s=5))
@@ -44,6 +46,7 @@ def test_failed_builds_are_data():
     assert endless.status == "timeout" and fine is None
 
 
+@needs_tileiras
 def test_annotations_that_are_strings_travel():
     @ct.kernel
     def copy(x, out, tile: Size):
@@ -60,6 +63,7 @@ def test_a_generated_kernels_identity_follows_its_closure():
     assert matmul().identity() == matmul().identity() != matmul(tk=16).identity()
 
 
+@needs_tileiras
 @pytest.mark.parametrize("name", CUTILE)
 def test_every_bundled_kernel_compiles_for_a_gpu(name):
     chosen = workload(name)
@@ -84,6 +88,7 @@ def test_gpu_arrays_with_no_gpu():
         cm.rank_then_measure(lambda _: cm.Call(print, args=(Foreign(),)), [1])
 
 
+@needs_tileiras
 def test_the_real_launcher_finds_what_was_built_ahead(on_doubles, tmp_path):
     printed = on_doubles("""
     import linecache, cupy, numpy as np, cuda.tile as ct, cuda.tile._compile, costmodel as cm
@@ -170,19 +175,21 @@ def test_a_first_launch_may_take_its_time_and_a_delay_replaces_the_flush(on_doub
     assert printed == "ok\n" and "1 1 1 1 1 1 0 0\n" in (tmp_path / "launches").read_text()
 
 
+@needs_tileiras
 def test_the_delay_assembles(tmp_path):
     [ptxas, *_] = (f.locate() for f in metadata.files("nvidia-cuda-nvcc") if f.name == "ptxas")
-    (tmp_path / "delay.ptx").write_bytes(cubin.DELAY_PTX)
+    (tmp_path / "delay.ptx").write_bytes(launching.DELAY_PTX)
     subprocess.run([ptxas, "-arch=sm_90", "delay.ptx", "-o", "delay"], cwd=tmp_path, check=True)
     assert cubin.parameter_sizes((tmp_path / "delay").read_bytes(), "delay") == []
 
 
 def test_an_array_on_another_gpu_is_not_copied(on_doubles):
     printed = on_doubles("""
-    import types, cupy, numpy as np
+    import cupy, numpy as np
     from costmodel.arrays import layout_of
+    cupy.cuda.Device(1).use()
     x = cupy.asarray(np.ones(4))
-    x.device = types.SimpleNamespace(id=1)
+    cupy.cuda.Device(0).use()
     print(layout_of(x).device, layout_of(x).address == x.data.ptr)
     """)
     assert printed == "cuda:1 True\n"
@@ -200,7 +207,7 @@ def test_the_checks_work_through_the_gpu_device_layer(on_doubles):
         out.host[:] += x.host * (fault != "wrong")
         x.host[:] *= 2
         if fault == "overrun":
-            out.data.block[out.data.offset + 4 * 128] ^= 1
+            cupy.ndarray((1,), 'u1', out.data + 4 * 128).host[0] ^= 1
 
     factory = lambda f: cm.Call(twice, args=(f, x, out), outputs=out, zeroed=out, inouts=x)
     faults = ["right", "wrong", "overrun"]
@@ -213,15 +220,16 @@ def test_the_checks_work_through_the_gpu_device_layer(on_doubles):
 
 
 def test_the_double_offers_nothing_that_cupy_lacks():
+    real = pytest.importorskip("cupy")
     from .doubles import cupy as double
 
-    real = pytest.importorskip("cupy")
+    assert set(double.FUNCTIONS) <= set(dir(real))
     for ours, theirs in [
-        (double.cuda, real.cuda),
         (double.cuda.runtime, real.cuda.runtime),
-        (double.MemoryPointer, real.cuda.MemoryPointer),
+        (double.cuda.MemoryPointer, real.cuda.MemoryPointer),
         (double.ndarray, real.ndarray),
         (double.cuda.Stream, real.cuda.Stream),
+        (double.cuda.Event, real.cuda.Event),
         (double.cuda.Device, real.cuda.Device),
     ]:
         assert {name for name in vars(ours) if name[0] != "_"} <= set(dir(theirs))

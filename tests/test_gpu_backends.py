@@ -1,15 +1,15 @@
 """The real NVRTC and Triton compilers, with no GPU. Where a driver is needed, it is a double."""
 
 import ctypes
-import subprocess
 
 import numpy as np
 import pytest
 
 import costmodel as cm
-from costmodel.workloads import FOR_GPU, workload
+from costmodel.workloads import FOR_GPU, installed, workload
 
-from .helpers import ROOT, build, command, finished, needs_gpu
+from .doubles import host_threads
+from .helpers import build, command, finished, needs_gpu
 
 pytest.importorskip("cupy")
 SCALE = """
@@ -112,15 +112,11 @@ def test_the_bundled_cuda_source_gives_the_right_answer_on_host_threads(name, tm
     chosen = workload(name)
     case = chosen.case(**dict(zip(chosen.shapes[0], (70, 45, 37), strict=False)), device="cpu")
     kernel = case.factory(chosen.default)
-    (gx, gy, _), (bx, by, _), numbers = kernel.grid, kernel.block, map(str, kernel.args[3:])
-    call = f"{kernel.entry}(a, b, c, {', '.join(numbers)})"
-    (tmp_path / "k.cpp").write_text(
-        f'{kernel.source}\nextern "C" void run(float *a, float *b, float *c) {{'
-        f"run_grid({{{gx}, {gy}}}, {{{bx}, {by}}}, [=] {{ {call}; }}); }}"
-    )
-    flags = ["-std=c++20", "-w", "-shared", "-fPIC", "-include", ROOT / "tests/doubles/threads.h"]
-    subprocess.run(["c++", *flags, "k.cpp", "-o", "k.so"], cwd=tmp_path, check=True)
-    ctypes.CDLL(tmp_path / "k.so").run(*(ctypes.c_void_p(a.ctypes.data) for a in kernel.args[:3]))
+    run = host_threads.build(kernel.source, kernel.entry, [], tmp_path)
+    values = [ctypes.c_void_p(a.ctypes.data) for a in kernel.args[:3]]
+    values += map(ctypes.c_int, kernel.args[3:])
+    table = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
+    run((ctypes.c_int * 6)(*kernel.grid, *kernel.block), table)
     np.testing.assert_allclose(kernel.outputs[0], case.reference, atol=1e-4)
 
 
@@ -160,7 +156,7 @@ def test_doctor_skips_a_backend_whose_extra_is_missing(script):
 @pytest.mark.parametrize("name", FOR_GPU)
 def test_each_workload_on_a_gpu(name):
     try:
-        chosen = workload(name)
+        chosen = installed(name)
     except cm.SetupError as error:
         pytest.skip(str(error))
     result = chosen.tune(chosen.shapes[0], k=2, baseline=chosen.default)

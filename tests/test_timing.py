@@ -44,7 +44,7 @@ def test_the_true_best_wins_though_the_device_was_slow_at_first(position, tmp_pa
     trials = []
     result = cm.rank_then_measure(factory, range(12), k=12, on_trial=on_trial)
     assert result.best.config == trials[position] and not result.ties
-    assert max(run.seconds for run in stored_runs() if not run.disturbed) < 2 * result.best.seconds
+    assert all(run.disturbed or run.seconds < 2 * result.best.seconds for run in stored_runs())
 
 
 class ScriptedRunner:

@@ -22,3 +22,9 @@ def twice(x, out, FAULT: tl.constexpr):
     if FAULT == 6:
         while tl.atomic_add(x, 0.0) > 0:
             pass
+
+
+@triton.jit
+def square(x, out, HOW: tl.constexpr):
+    i = tl.arange(0, 64)[:, None] * 64 + tl.arange(0, 64)[None, :]
+    tl.store(out + i, tl.dot(tl.load(x + i), tl.load(x + i), input_precision=HOW))

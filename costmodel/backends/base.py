@@ -46,6 +46,7 @@ class Kernel(ABC):
     """
 
     is_portable = True  # whether its binary is all that another host needs to launch it
+    picks_streams = False  # whether it may queue work on other streams than the current one
 
     def __init__(
         self,
@@ -62,24 +63,24 @@ class Kernel(ABC):
                 raise TypeError(f"args must be a tuple of arguments, not {type(args).__name__}")
             args = tuple(args)
         self.args, self.returns = args, returns
-        self._roles = outputs, inouts, scratch, zeroed
+        self.roles = outputs, inouts, scratch, zeroed  # as given
 
     @functools.cached_property
     def outputs(self) -> tuple[Any, ...]:
-        given, *others = (_role(name, role) for name, role in zip(_ROLES, self._roles, strict=True))
+        given, *others = (_role(name, role) for name, role in zip(_ROLES, self.roles, strict=True))
         return given if given or others[0] else tuple(arrays_in(self.returns))
 
     @property
     def inouts(self) -> tuple[Any, ...]:
-        return _role("inouts", self._roles[1])
+        return _role("inouts", self.roles[1])
 
     @property
     def scratch(self) -> tuple[Any, ...]:
-        return _role("scratch", self._roles[2])
+        return _role("scratch", self.roles[2])
 
     @property
     def zeroed(self) -> tuple[Any, ...]:
-        return _role("zeroed", self._roles[3])
+        return _role("zeroed", self.roles[3])
 
     @property
     @abstractmethod
@@ -105,15 +106,12 @@ class Kernel(ABC):
     def build(self, builder: Builder) -> bytes:
         return b""
 
-    def run(self, memo: dict[Any, Any]) -> None:
-        """Launch now, in this process. `memo` keeps builds from one call to the next."""
-        self.bind(
-            self._built(memo, repr([self.identity() | {"grid": None}, self._specialisation()]))
-        )()
+    @abstractmethod
+    def run(self, memo: dict[Any, Any], stream: Any = None) -> None:
+        """Launch now, in this process. `memo` keeps builds from one call to the next.
 
-    def _specialisation(self) -> Any:
-        """What the binary takes from the arguments."""
-        return None
+        On a GPU, which is the current one, `stream` is a handle. Every tuned call comes this way.
+        """
 
     def _built(self, memo: dict[Any, Any], key: Any) -> bytes:
         if (binary := memo.get(key)) is None:
@@ -147,6 +145,10 @@ class Kernel(ABC):
         for array in (*self.outputs, *self.inouts, *self.scratch, *self.zeroed):
             if isinstance(array, np.ndarray) and not array.flags.writeable:
                 raise ValueError(f"{self.name} writes to an array that is read-only")
+
+    def uses_tf32(self, binary: bytes) -> bool:
+        """Whether it multiplies float32 values with only ten bits of their fractions."""
+        return False
 
     def fast_math(self) -> list[str]:
         """The options that let the compiler change results."""

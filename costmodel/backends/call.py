@@ -5,6 +5,9 @@ import platform
 from collections.abc import Callable
 from typing import Any
 
+from .. import cuda, pytorch
+from ..arrays import arrays_in
+from ..targets import cpu
 from ..values import digest
 from .base import Kernel, Launch
 from .identity import describe
@@ -16,6 +19,8 @@ class Call(Kernel):
     It must write its results into arrays; what it returns is ignored. Arrays that it reaches
     through its closure or globals are copied and checked like those in `args`.
     """
+
+    picks_streams = True
 
     def __init__(self, function: Callable[..., object], **args_and_roles: Any) -> None:
         if not callable(function):
@@ -32,13 +37,24 @@ class Call(Kernel):
         return {"source": digest(describe(self.function))}
 
     def toolchain(self) -> dict[str, str]:
-        return {"python": platform.python_version()}
+        settings = pytorch.unusual_settings(cpu.usable_cores()) if self._tensors() else {}
+        return {"python": platform.python_version(), **settings}
+
+    def uses_tf32(self, binary: bytes) -> bool:
+        singles = [t for t in self._tensors() if pytorch.dtype_name(t.dtype) == "float32"]
+        return any(tensor.is_cuda for tensor in singles) and pytorch.multiplies_in_tf32()
 
     def bind(self, binary: bytes) -> Launch:
         return functools.partial(self.function, *self.args)
 
-    def run(self, memo: dict[Any, Any]) -> None:
-        self.function(*self.args)
+    def run(self, memo: dict[Any, Any], stream: Any = None) -> None:
+        if stream is None:
+            self.function(*self.args)
+        else:
+            cuda.on_stream(stream, self.function, *self.args)
 
     def recipe(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
         return (self.function,), {}
+
+    def _tensors(self) -> list[Any]:
+        return list(filter(pytorch.is_tensor, arrays_in([self.args, self.roles])))

@@ -1,17 +1,14 @@
-"""What a cubin needs of a GPU, and launching one through the driver as CuPy exposes it."""
+"""What a cubin needs of a GPU."""
 
-import ctypes
 import functools
 import math
 import struct
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from .. import cuda
 from ..errors import SetupError, TrialFailure
 from ..targets import Target
 from ..values import whole_number
-from .base import Launch
 
 Extents = tuple[int, int, int]
 # Records in .nv.info.
@@ -19,25 +16,16 @@ _REGISTERS, _STACK, _REQUIRED_THREADS, _LAUNCH_BOUND, _PARAMETER = 0x2F, 0x11, 0
 _RESERVED_ON_SM_8X = 1024  # bytes of shared memory; for later GPUs the cubin counts them itself
 _MOST_THREADS, _REGISTERS_PER_BLOCK = 1024, 65536
 _LARGEST_GRID, _LARGEST_BLOCK = (2**31 - 1, 65535, 65535), (1024, 1024, 64)
-DELAY_PTX = b"""
-.version 7.0
-.target sm_75
-.address_size 64
-.visible .entry delay() {
-    .reg .b64 %start, %spent;
-    .reg .pred %early;
-    mov.u64 %start, %clock64;
-again:
-    mov.u64 %spent, %clock64;
-    sub.u64 %spent, %spent, %start;
-    setp.lt.u64 %early, %spent, 200000;
-    @%early bra again;
-    ret;
-}
-"""
 
 
 def as_extents(what: str, given: Any, least: int) -> Extents:
+    # This is in every tuned call, so plain numbers take a short cut.
+    if type(given) is int and given >= least:
+        return given, 1, 1
+    if type(given) is tuple and 0 < len(given) < 4:
+        x, y, z = (given + (1, 1))[:3]  # noqa: RUF005
+        if type(x) is type(y) is type(z) is int and x >= least and y >= least and z >= least:
+            return x, y, z
     extents = given if isinstance(given, Sequence) else (given,)
     if not 1 <= len(extents) <= 3:
         raise ValueError(f"{what} must have one to three dimensions, not {given!r}")
@@ -104,53 +92,6 @@ def refuse_if_too_large(
             raise TrialFailure(
                 "compile_error", f"it needs {needed:,} {what}, and {target.name} allows {limit:,}"
             )
-
-
-def bind(
-    cubin: bytes,
-    symbol: str,
-    grid: Extents,
-    block: Extents,
-    shared_bytes: int,
-    values: Sequence[Any],
-) -> Launch:
-    """`values` are ctypes objects. The launch goes to the current stream of the current device."""
-    sizes, wanted = [ctypes.sizeof(value) for value in values], parameter_sizes(cubin, symbol)
-    if sizes != wanted:
-        message = f"its parameters have {wanted} bytes, but the arguments have {sizes}"
-        raise TrialFailure("compile_error", message)
-    if 0 in grid:
-        return lambda: None
-    library = cuda.cupy().cuda
-    driver, function = library.driver, _load(cubin, symbol, library.runtime.getDevice())
-    if shared_bytes:
-        attribute = driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-        # Only ever raised: other launches share the function, and may have asked for more.
-        if shared_bytes > driver.funcGetAttribute(attribute, function):
-            driver.funcSetAttribute(function, attribute, shared_bytes)
-    table = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
-
-    def launch(_alive: object = values) -> None:
-        stream = library.get_current_stream().ptr
-        driver.launchKernel(
-            function, *grid, *block, shared_bytes, stream, ctypes.addressof(table), 0
-        )
-
-    return launch
-
-
-def delay() -> None:
-    """Queue about 0.1 ms of work that touches no memory."""
-    library = cuda.cupy().cuda
-    function = _load(DELAY_PTX, "delay", library.runtime.getDevice())
-    library.driver.launchKernel(function, *[1] * 6, 0, library.get_current_stream().ptr, 0, 0)
-
-
-@functools.cache
-def _load(cubin: bytes, symbol: str, device: int) -> int:
-    library = cuda.cupy().cuda
-    library.runtime.free(0)  # which makes the device's context current in this thread
-    return int(library.driver.moduleGetFunction(library.driver.moduleLoadData(cubin), symbol))
 
 
 def _sections(elf: bytes) -> dict[str, tuple[int, bytes]]:

@@ -1,5 +1,6 @@
 """A description of Python code and values that changes when they do, and only then."""
 
+import enum
 import functools
 import sys
 from collections.abc import Mapping
@@ -10,7 +11,8 @@ from ..arrays import is_array, layout_of
 from ..values import without_addresses
 from .shipping import is_users
 
-_DEEPEST = 24
+_DEEPEST, _DEEPEST_SKETCH = 24, 4
+_ATOMS = {int, bool, str, type(None)}
 
 
 def describe(value: Any, seen: frozenset[int] = frozenset()) -> Any:
@@ -43,6 +45,43 @@ def describe(value: Any, seen: frozenset[int] = frozenset()) -> Any:
     return [text, inner(getattr(value, "__dict__", None)), inner(type(value).__call__)]
 
 
+def sketch(function: FunctionType, depth: int = 0) -> list[Any] | None:
+    """Equal for functions that are alike, within this process, and far quicker than `describe`.
+
+    None if the function reaches something that may change while it stays the same object.
+    """
+    code, scope = function.__code__, function.__globals__
+    try:
+        values = [cell.cell_contents for cell in function.__closure__ or ()]
+    except ValueError:  # not assigned yet
+        return None
+    values += [scope[name] for name in _names_in(code) if name in scope]
+    values += *(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()
+    parts: list[Any] = [code, function.__annotations__]
+    for value in values:
+        kind = type(value)
+        if kind is tuple:
+            parts.append(len(value))
+            values += value
+        elif kind is float:
+            parts.append(value.hex())
+        elif kind is FunctionType and not _is_installed(value.__module__):
+            if not (inner := depth < _DEEPEST_SKETCH and sketch(value, depth + 1)):
+                return None
+            parts.append(inner)
+        elif kind in _ATOMS or _is_fixed(value):
+            parts += kind, value
+        else:
+            return None
+    return parts
+
+
+def _is_fixed(value: Any) -> bool:
+    if isinstance(value, ModuleType):
+        return not is_users(value)
+    return isinstance(value, FunctionType | enum.Enum) or type(value).__module__.startswith("cuda.")
+
+
 def _parts_of(function: FunctionType) -> list[Any]:
     if _is_installed(function.__module__) and not function.__closure__:
         return [function.__qualname__, _release_of(function.__module__)]
@@ -58,6 +97,7 @@ def _parts_of(function: FunctionType) -> list[Any]:
     return [function.__code__, function.__defaults__, function.__kwdefaults__, reached]
 
 
+@functools.lru_cache(maxsize=1024)
 def _names_in(code: CodeType) -> set[str]:
     nested = [_names_in(item) for item in code.co_consts if isinstance(item, CodeType)]
     return set(code.co_names).union(*nested)

@@ -1,6 +1,8 @@
 """Sending Python code to another process without running the user's modules there."""
 
 import contextlib
+import csv
+import functools
 import io
 import linecache
 import marshal
@@ -12,11 +14,13 @@ import sys
 import sysconfig
 import threading
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import cloudpickle
 
+from .. import pytorch
 from ..arrays import is_array
 
 _LIBRARY_FOLDERS = tuple(
@@ -34,7 +38,26 @@ _registry_lock = threading.RLock()  # cloudpickle's list of by-value modules is 
 def is_users(module: ModuleType | None) -> bool:
     """Whether a module is the user's own code, as opposed to an installed library."""
     file = getattr(module, "__file__", None) or ""
-    return file.endswith(".py") and not (file.startswith(_LIBRARY_FOLDERS) or "-packages" in file)
+    return _is_users_file(file, getattr(module, "__name__", ""))
+
+
+@functools.cache
+def _is_users_file(file: str, module: str) -> bool:
+    # A file with no folder is a library's stand-in for a module, as `torch.ops` is.
+    if not file.endswith(".py") or not os.path.dirname(file) or file.startswith(_LIBRARY_FOLDERS):
+        return False
+    path = Path(file)
+    depth = module.count(".") + (path.name == "__init__.py")
+    root = path.parents[min(depth, len(path.parents) - 1)]
+    is_site = root.name in ("site-packages", "dist-packages")  # where some installers keep no list
+    return not is_site and path.relative_to(root).as_posix() not in _installed_in(root)
+
+
+@functools.cache
+def _installed_in(folder: Path) -> set[str]:
+    """The files that an installer has put there, whatever the folder is called."""
+    records = (record.read_text().splitlines() for record in folder.glob("*.dist-info/RECORD"))
+    return {row[0] for record in records for row in csv.reader(record) if row}
 
 
 def dumps(
@@ -103,6 +126,10 @@ class _Pickler(cloudpickle.Pickler):
             from .cutile.adapter import reduce_kernel
 
             return reduce_kernel(value)
+        if value is getattr(sys.modules.get("cuda.tile._by_target"), "UNSPECIFIED", self):
+            return pkgutil.resolve_name, ("cuda.tile._by_target:UNSPECIFIED",)  # known by identity
+        if operator := pytorch.reduce_operator(value):
+            return operator
         if type(value).__module__ == "triton.runtime.jit":
             from .triton import adapter
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 from ..paths import default_store
-from .common import StoreOption, parse_shape, progress_bar
+from .common import IsolateOption, StoreOption, parse_shape, progress_bar
 
 
 def collect(
@@ -28,6 +28,7 @@ def collect(
     target: Annotated[str | None, typer.Option(help="Only devices of this model.")] = None,
     seed: Annotated[int, typer.Option(min=0)] = 0,
     store: StoreOption = None,
+    isolate: IsolateOption = True,
 ) -> None:
     """Measure a workload on many shapes, for training. Run again, it goes on where it stopped."""
     from .. import collect as collecting
@@ -57,6 +58,7 @@ def collect(
             engine=engine,
             address=address,
             target=target,
+            isolate=isolate,
         )
     by_status = "".join(f", {count:,} {status}" for status, count in statuses.most_common())
     out.print(f"{spent:,} new trials{by_status}")

@@ -14,6 +14,9 @@ if TYPE_CHECKING:
     from ..model.history import History
     from ..store import Store
 
+IsolateOption = Annotated[
+    bool, typer.Option(help="Run kernels in a worker. A GPU in exclusive-process mode takes none.")
+]
 StoreOption = Annotated[Path | None, typer.Option(help="The store. By default, your own.")]
 KernelOption = Annotated[str | None, typer.Option(help="Only the kernel with this name.")]
 TilesOption = Annotated[

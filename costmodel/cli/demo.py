@@ -5,41 +5,49 @@ from typing import Annotated
 
 import typer
 
-from .common import StoreOption, progress_bar
+from .common import IsolateOption, StoreOption, progress_bar
 
-_TOTAL_S = 75.0
+_TOTAL_S = 75.0  # for each backend
+_ON_A_GPU = ("matmul_cutile", "matmul_cuda", "matmul_triton")
 
 
 def demo(
     k: Annotated[int, typer.Option(min=1, help="Configs to measure for each shape.")] = 10,
     store: StoreOption = None,
+    isolate: IsolateOption = True,
 ) -> None:
-    """Tune a matrix product on a few shapes: in cuTile if that is installed, on a GPU if any."""
+    """Tune a matrix product: on a GPU in each backend that is installed, or else on the CPU."""
     from ..errors import SetupError
     from ..report import terminal
     from ..targets import Target
-    from ..workloads import workload
+    from ..workloads import installed, workload
     from .summary import summary
 
-    deadline, out = time.monotonic() + _TOTAL_S, terminal.console()
-    try:
-        chosen, target = workload("matmul_cutile"), Target.detect()
-    except SetupError as error:
-        out.print(f"Using a C kernel on the CPU, because {error}")
-        chosen, target = workload("matmul"), Target.detect("cpu")
-    out.print(f"Tuning {chosen.name} on {target.name}. Each shape learns from those before it.")
-    for done, shape in enumerate(chosen.demo_shapes):
-        out.print()
-        with progress_bar(out) as bar:
-            task = bar.add_task(terminal.fields(shape), total=k + 1)
-            result = chosen.tune(
-                shape,
-                k=k,
-                baseline=chosen.default,
-                store=store,
-                fresh=True,
-                budget_s=max(1, deadline - time.monotonic()) / (len(chosen.demo_shapes) - done),
-                on_trial=lambda _, task=task: bar.advance(task),
-            )
-        out.print(summary(result))
-    out.print("\n`costmodel export` prints the stored trials.")
+    out, target, found = terminal.console(), Target.detect(), []
+    for name in _ON_A_GPU if target.kind == "gpu" else _ON_A_GPU[:1]:
+        try:
+            found.append(installed(name))
+        except SetupError as error:
+            out.print(f"Leaving out {name}, because {error}")
+    if not found:
+        out.print("Using a C kernel on the CPU.")
+        found, target = [workload("matmul")], Target.detect("cpu")
+    for chosen in found:
+        deadline, shapes = time.monotonic() + _TOTAL_S, chosen.demo_shapes
+        learning = " Each shape learns from those before it." * (len(shapes) > 1)
+        out.print(f"Tuning {chosen.name} on {target.name}.{learning}\n")
+        for done, shape in enumerate(shapes):
+            with progress_bar(out) as bar:
+                task = bar.add_task(terminal.fields(shape), total=k + 1)
+                result = chosen.tune(
+                    shape,
+                    k=k,
+                    baseline=chosen.default,
+                    store=store,
+                    fresh=True,
+                    isolate=isolate,
+                    budget_s=max(1, deadline - time.monotonic()) / (len(shapes) - done),
+                    on_trial=lambda _, task=task: bar.advance(task),
+                )
+            out.print(summary(result), "")
+    out.print("`costmodel export` prints the stored trials.")

@@ -1,10 +1,10 @@
 """Checking configs on a call's arguments, without timing them."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Any, Self
 
 from ..errors import TrialFailure
-from ..measure.runner import Program
 from ..tuning.ledger import Entry
 from ..tuning.result import Trial
 from ..tuning.session import Session
@@ -64,12 +64,14 @@ class Checker:
     def needs_alignment(self, config: Any) -> bool:
         """Whether a config that is right here fails on arrays that are aligned to only 16 bytes."""
         bench, entry = self._bench, Entry(config)
+        if not bench.referee.contract.isolate:  # the caller's own arrays cannot be moved
+            return True
         bench.prepare([entry])
         if not (program := entry.program):
             return True
         try:
             bench.check(entry, range(1))
-            entry.program = Program(program.plan.misaligned(), program.contents, program.binaries)
+            entry.program = dataclasses.replace(program, plan=program.plan.misaligned())
             bench.check(entry, range(1))
         except TrialFailure:
             return True

@@ -49,8 +49,7 @@ class Chooser:
         if pick := None if is_stale or is_fresh else self._stored(now):
             return pick if mode == "tune" else dataclasses.replace(pick, seconds=None)
         if now.is_capturing(stream):
-            config = now.baseline if now.baseline is not None else now.search().ask(1)[0]
-            return Pick(config, is_final=False)
+            return Pick(_unmeasured(now), is_final=False)
         try:
             if mode != "tune":
                 return self._untimed(now, mode)
@@ -113,6 +112,14 @@ class Chooser:
                 f"{explain(error)}"
             )
         return now.baseline
+
+
+def _unmeasured(now: Situation) -> Any:
+    """While a graph is captured nothing can be checked, because no other work may run."""
+    if now.baseline is not None:
+        return now.baseline
+    ranked = now.search().ask(_PREDICTED)
+    return next(filter(now.builds, ranked), ranked[0])
 
 
 def _has_died(config: Any, trials: Sequence[Trial]) -> bool:

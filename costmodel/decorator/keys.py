@@ -6,13 +6,46 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import is_array, layout_of, leaves_in, members_of
+from .. import pytorch
+from ..arrays import DATA_OFFSET, is_array, is_cupy_array, layout_of, leaves_in, members_of, word_at
 from ..values import normalise, to_json
 
 Key = str | Sequence[str] | Callable[..., Any]
+Pair = tuple[int, int, int, int]
 _ALIGNMENT = 16
 _READ_ONLY = object()
 _NUMBERS = (int, float, complex, np.number)
+_NDARRAY = np.ndarray  # looking it up in NumPy would cost a fiftieth of a call
+_cupy_types: set[type] = set()
+_torch_types: set[type] = set()
+
+
+def sketch_into(values: Sequence[Any], parts: list[Any], places: list[int]) -> None:
+    """It tells apart what `describe_into` does, in each library's own terms, which is quicker."""
+    for value in values:
+        kind = type(value)
+        if kind is _NDARRAY:
+            address = word_at(id(value) + DATA_OFFSET).value
+            parts += value.dtype, value.shape, value.strides, address & 15, value.flags.writeable
+        elif kind is int or kind is float:
+            parts.append(kind)
+            continue
+        elif kind in _cupy_types:
+            memory = value.data
+            address = memory.ptr
+            parts += kind, value.dtype, value.shape, value.strides, address & 15, memory.device_id
+        elif kind in _torch_types:
+            address = value.data_ptr()
+            parts += value.dtype, value.shape, value.stride(), address & 15, value.device
+            parts.append(value.is_neg() or value.is_conj())
+        elif is_cupy_array(value) or pytorch.is_tensor(value):
+            (_cupy_types if is_cupy_array(value) else _torch_types).add(kind)
+            sketch_into([value], parts, places)
+            continue
+        else:
+            describe_into(value, parts, places)
+            continue
+        places.append(address)
 
 
 def describe_into(value: Any, parts: list[Any], places: list[int]) -> None:
@@ -39,23 +72,22 @@ def numbers_in(value: Any) -> list[Any]:
     return [leaf for leaf in leaves_in(value) if isinstance(leaf, _NUMBERS)]
 
 
-def reaches_of(arguments: Any) -> list[tuple[int, int]]:
-    """For each array, in the order of `places`, its first and last bytes beside its address."""
-    if not is_array(arguments):
-        return [reach for member in _members(arguments) or () for reach in reaches_of(member)]
-    found = layout_of(arguments)
-    return [(found.span[0] - found.address, found.span[1] - found.address)]
+def pairs_in(arguments: Any) -> list[Pair]:
+    """For any two arrays, by their order in `places`, the gaps at which they would overlap."""
+    reaches = _reaches_of(arguments)
+    return [
+        (one, other, low - reaches[other][1], high - reaches[other][0])
+        for one, (low, high) in enumerate(reaches)
+        for other in range(one)
+    ]
 
 
-def overlaps(places: list[int], reaches: list[tuple[int, int]]) -> tuple[int, ...]:
+def overlaps(places: list[int], pairs: list[Pair]) -> tuple[int, ...]:
     """Which arrays share memory, and how far apart they start. A config may be wrong if they do."""
     found: tuple[int, ...] = ()
-    for one in range(1, len(places)):
-        low, high = reaches[one]
-        for other in range(one):
-            gap = places[other] - places[one]
-            if gap + reaches[other][0] < high and low < gap + reaches[other][1]:
-                found += one, other, gap
+    for one, other, above, below in pairs:
+        if above < places[other] - places[one] < below:
+            found += one, other, places[other] - places[one]
     return found
 
 
@@ -71,9 +103,17 @@ def describe_call(arguments: Mapping[str, Any]) -> tuple[list[str], tuple[int, .
     describe_into(arguments, parts, places)
     return [
         "cuda" if str(part).startswith("cuda:") else str(part)
-        for part in (*parts, overlaps(places, reaches_of(arguments)))
+        for part in (*parts, overlaps(places, pairs_in(arguments)))
         if part is not _READ_ONLY
     ], alignments(places)
+
+
+def _reaches_of(arguments: Any) -> list[tuple[int, int]]:
+    """Each array's first and last bytes, beside its address."""
+    if not is_array(arguments):
+        return [reach for member in _members(arguments) or () for reach in _reaches_of(member)]
+    found = layout_of(arguments)
+    return [(found.span[0] - found.address, found.span[1] - found.address)]
 
 
 def _members(value: Any) -> Sequence[Any] | None:

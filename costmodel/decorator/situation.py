@@ -5,11 +5,15 @@ import functools
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+import numpy as np
+
 from .. import cuda
-from ..arrays import arrays_in, device_index, is_array, layout_of, leaves_in
+from ..arrays import arrays_in, at_rest, device_index, is_array, layout_of, leaves_in, words_of
 from ..backends import Kernel, as_kernels
 from ..backends.inline import InlineBuilder
 from ..errors import SetupError, TuningError, explain
+from ..measure.in_process import preserved
+from ..measure.referee import saved
 from ..search import Search, check_shape
 from ..space import Candidates, Config, Space, as_list, candidates_of, first_guesses
 from ..store import Choice, Journal
@@ -39,7 +43,7 @@ class Situation:
         self.journal = Journal(options.get("store"))
         given = self._resolved(options.get("shape"))
 
-        kernels = self._first_kernels(given)
+        kernels = self._kernels = self._first_kernels(given)
         refuse_fast_math(kernels, settings.contract)
         layouts = [layout_of(array) for k in kernels for array in arrays_in(k.args)]
         layouts += [layout_of(array) for array in arrays_in([args, kwargs])]
@@ -78,15 +82,12 @@ class Situation:
     @functools.cached_property
     def options(self) -> dict[str, Any]:
         """For `rank_then_measure`."""
-        # On copies, in case it works in place.
         given = self._settings.options.get("reference")
-        copies = _copied(self._args, self._kwargs) if callable(given) else (None, None)
-        reference = self._settings.resolved(given, *copies)
         return {
             **self._settings.options,
             "name": self.name,
             "shape": self.shape,
-            "reference": reference,
+            "reference": self._reference_from(given) if callable(given) else given,
         }
 
     @functools.cached_property
@@ -175,8 +176,27 @@ class Situation:
     def is_capturing(self, stream: Any) -> bool:
         if self.device == "cpu":
             return False
-        with cuda.on_stream(stream, device_index(self.device), uses_torch=self.uses_torch):
-            return bool(cuda.cupy().cuda.get_current_stream().is_capturing())
+        return cuda.launch_on(device_index(self.device), stream, self.uses_torch, cuda.is_capturing)
+
+    def _reference_from(self, function: Any) -> Any:
+        """It may work in place, so it gets copies, or else what the kernels may write is saved."""
+
+        def answer(args: Any, kwargs: Any) -> Any:
+            reference = self._settings.resolved(function, args, kwargs)
+            return None if reference is None else saved(reference)
+
+        if self.contract.isolate:
+            with at_rest(self.device):
+                return answer(*_copied(self._args, self._kwargs))
+        written = [
+            array
+            for k in self._kernels
+            for array in arrays_in([k.roles, k.outputs or k.inouts or k.args])
+            if not isinstance(array, np.ndarray) or array.flags.writeable
+        ]
+        unique = {layout_of(array): array for array in written}
+        with preserved(list(map(words_of, unique.values())), self.device):
+            return answer(self._args, self._kwargs)
 
     def _resolved(self, given: Any) -> Any:
         return self._settings.resolved(given, self._args, self._kwargs)

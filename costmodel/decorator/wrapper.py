@@ -8,19 +8,18 @@ import time
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeVar
 
-import numpy as np
-
 from .. import cuda
-from ..arrays import DATA_OFFSET, device_index, fill_with_zeros, word_at
+from ..arrays import device_index, fill_with_zeros
 from ..backends import Kernel, as_kernels
+from ..cuda import handle_of
 from ..paths import StrPath
 from .chooser import Chooser
-from .keys import Key, alignments, describe_into, overlaps, reaches_of
+from .keys import Key, Pair, alignments, overlaps, pairs_in, sketch_into
 from .settings import Derived, Settings
 from .situation import Situation
 
 T = TypeVar("T")
-_NDARRAY = np.ndarray  # looking it up in NumPy would cost a fiftieth of a call
+_NONE_ZEROED = ()
 _MOST_KEPT = 1024
 _WATCH_EVERY = 32  # calls
 _SLOW_IN_A_ROW = 8
@@ -52,32 +51,26 @@ def autotune(
         takes_stream = "stream" in settings.signature.parameters
         is_derived = bool(derived.functions)
         tuned: dict[Hashable, _Tuned] = {}
-        layouts: dict[Hashable, list[tuple[int, int]]] = {}
+        layouts: dict[Hashable, list[Pair]] = {}
         problems: dict[Hashable, str] = {}
         by_alignment: dict[Hashable, bool] = {}
 
         @functools.wraps(factory)
         def call(*args: Any, **kwargs: Any) -> Any:
             parts: list[Any] = []
-            places, stream = [], None
-            for value in args:
-                if type(value) is _NDARRAY:
-                    address = word_at(id(value) + DATA_OFFSET).value
-                    is_writable = value.flags.writeable
-                    parts += value.dtype, value.shape, value.strides, address & 15, is_writable
-                    places.append(address)
-                elif type(value) in (int, float):
-                    parts.append(type(value))
-                else:
-                    describe_into(value, parts, places)
+            places: list[int] = []
+            stream = None
+            sketch_into(args, parts, places)
             if kwargs:
                 stream = kwargs.get("stream") if takes_stream else kwargs.pop("stream", None)
-                describe_into({n: v for n, v in kwargs.items() if n != "stream"}, parts, places)
+                if names := sorted(kwargs.keys() - {"stream"}):
+                    parts += names
+                    sketch_into([kwargs[name] for name in names], parts, places)
             if len(places) > 1:
-                if (reaches := layouts.get(layout := tuple(parts))) is None:
+                if (pairs := layouts.get(layout := tuple(parts))) is None:
                     named = {name: value for name, value in kwargs.items() if name != "stream"}
-                    reaches = _keep(layouts, layout, reaches_of([args, named]))
-                parts.append(overlaps(places, reaches))
+                    pairs = _keep(layouts, layout, pairs_in([args, named]))
+                parts.append(overlaps(places, pairs))
             if extra_key:
                 parts.append(extra_key(args, kwargs))
             if is_derived and (numbers := derived.numbers(args, kwargs)):
@@ -89,9 +82,14 @@ def autotune(
                 if entry is None or entry.is_stale:
                     entry = choose(found, aligned, args, kwargs, stream)
             made = entry.factory(*args, **kwargs) if kwargs else entry.factory(*args)
-            if type(made) is not entry.plain_kind:
+            if type(made) is not entry.plain_kind or made.roles[3] is not _NONE_ZEROED:
                 return entry.run(as_kernels(made), stream)
-            if next(entry.unwatched):
+            if entry.context:
+                if entry.current_context() != entry.context:
+                    return entry.run((made,), stream)
+                handle = entry.current_stream(entry.gpu) if stream is None else handle_of(stream)
+                made.run(entry.memo, handle)
+            elif next(entry.unwatched):
                 made.run(entry.memo)
             else:
                 entry.watch(made.run, entry.memo)
@@ -132,7 +130,12 @@ class _Tuned:
     """A chosen config. On a CPU, it notices when the time that it won with no longer holds."""
 
     def __init__(self, factory: Callable[..., Any], now: Situation, seconds: float | None) -> None:
-        self.factory, self._device, self._uses_torch = factory, now.device, now.uses_torch
+        self.factory, self._uses_torch, self.context = factory, now.uses_torch, 0
+        if now.device != "cpu":
+            self.gpu = device_index(now.device)
+            self.context = cuda.context_of(self.gpu)
+            self.current_context = cuda.cupy().cuda.driver.ctxGetCurrent
+            self.current_stream = cuda.stream_reader(now.uses_torch)
         self._slow, self.is_stale = 0, False
         self.unwatched = itertools.cycle([True] * (_WATCH_EVERY - 1) + [False])
         self.plain_kind: Any = None  # of a lone kernel that needs nothing but its launch
@@ -141,12 +144,12 @@ class _Tuned:
         self._limit_s = 3 * seconds + 2e-4 if seconds else float("inf")
 
     def run(self, kernels: Sequence[Kernel], stream: Any) -> Any:
-        if self._device == "cpu":
-            self.watch(self._launch, kernels)
-            self.plain_kind = None if kernels[0].zeroed else type(kernels[0])
+        if self.context:
+            launch = functools.partial(self._launch, kernels)
+            cuda.launch_on(self.gpu, stream, self._uses_torch, launch)
         else:
-            with cuda.on_stream(stream, device_index(self._device), uses_torch=self._uses_torch):
-                self._launch(kernels)
+            self.watch(self._launch, kernels)
+        self.plain_kind = type(kernels[0])
         return next((k.returns for k in reversed(kernels) if k.returns is not None), None)
 
     def watch(self, launch: Callable[[T], None], argument: T) -> None:
@@ -155,11 +158,11 @@ class _Tuned:
         self._slow = self._slow + 1 if time.perf_counter() - started > self._limit_s else 0
         self.is_stale = self._slow >= _SLOW_IN_A_ROW
 
-    def _launch(self, kernels: Sequence[Kernel]) -> None:
+    def _launch(self, kernels: Sequence[Kernel], stream: int | None = None) -> None:
         for position, kernel in enumerate(kernels):
-            kernel.check_writable()
+            if stream is None:  # only an array on the host can be read-only
+                kernel.check_writable()
             for array in kernel.zeroed:
                 fill_with_zeros(array)
-            kernel.run(
-                self.memo.setdefault((position, type(kernel)), {}) if position else self.memo
-            )
+            memo = self.memo.setdefault((position, type(kernel)), {}) if position else self.memo
+            kernel.run(memo, stream)

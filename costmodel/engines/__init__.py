@@ -21,11 +21,13 @@ def stations(engine: str, address: str | None, kind: str) -> Iterator[Sequence[S
             yield found
 
 
-def check_engine(engine: str, address: str | None) -> None:
+def check_engine(engine: str, address: str | None, isolate: bool = True) -> None:
     if engine not in ENGINES:
         raise ValueError(f"engine must be one of {', '.join(ENGINES)}, not {engine!r}")
     if address and engine != "ray":
         raise ValueError("an address is that of a Ray cluster, so it needs the engine 'ray'")
+    if not isolate and engine != "local":
+        raise ValueError("isolate=False measures in this process, so it needs the engine 'local'")
 
 
 __all__ = ["DeviceLost", "LocalStation", "Station", "check_engine", "stations"]

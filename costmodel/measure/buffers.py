@@ -1,110 +1,109 @@
 """The worker's copy of one region, between guard zones."""
 
 import ctypes
+import functools
+import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-from ..arrays import float_info, is_inexact
+from ..arrays import Layout, library_of, words_in
 from ..errors import TrialFailure
 from .devices import Device
-from .plan import Region, Slot
+from .pieces import first_difference
+from .plan import PAGE, Region, Slot
+from .poison import trap_bytes
+from .snapshots import Snapshot
 
 GUARD_BYTES = 64 << 10
-_PATTERN_ITEMS = 4099  # a prime, so that the pattern does not line up with rows or tiles
 
 
 class Buffer:
+    """Kernels may write the `writable` ones among its `slots`, and no other byte."""
+
     def __init__(
-        self, device: Device, region: Region, content: np.ndarray, dtype: np.dtype, guard: int
+        self,
+        device: Device,
+        region: Region,
+        snapshot: Snapshot,
+        slots: Sequence[Slot],
+        writable: Sequence[Slot],
+        guard: int,
     ) -> None:
-        self.device = device
-        self.start = guard + region.phase
-        self.stop = self.start + region.size
+        self.device, self.start = device, guard + region.phase
+        self.memory = device.allocate(self.start + region.size + guard)
+        self.content = self.memory[self.start : self.start + region.size]
+        self._region, self._snapshot, self._writable = region, snapshot, writable
+        self._zones = self.memory[: self.start], self.memory[self.start + region.size :]
         # Each buffer has its own guards, so that copying one guard into another shows.
-        rng = np.random.default_rng()
-        before, after = (_trap_bytes(dtype, size, rng) for size in (self.start, guard))
-        self.image = np.concatenate([before[len(before) - self.start :], content, after[:guard]])
-        self.memory = device.allocate(len(self.image))
-        device.upload(self.memory, self.image)
-        self._original = None
+        rng, library = np.random.default_rng(), library_of(self.memory)
+        before, after = (trap_bytes(slots[0].dtype, size, rng) for size in (self.start, guard))
+        guards = before[len(before) - self.start :], after[:guard]
+        self._guards = [library.asarray(content) for content in guards]
+        for zone, content in zip(self._zones, self._guards, strict=True):
+            zone[...] = content
+        self._is_all_writable = any(slot.fills(region.size) for slot in writable)
+        places = (n for s in writable for n in (s.offset, s.dtype.itemsize, *s.strides))
+        self._word = math.gcd(8, region.phase, region.size, *places)
+        if not writable:
+            self.restore()
 
-    def reset(self, poisoned: Sequence[Slot], attempt: int) -> None:
-        """Put back the caller's content, with poison in arrays that must not be read first."""
-        content = self.image[self.start : self.stop].copy()
-        for slot in poisoned:
-            pattern = _poison(slot.dtype, attempt)
-            slot.view(content)[...] = np.resize(pattern, slot.shape)
-        self.device.upload(self.memory[self.start : self.stop], content)
+    @functools.cached_property
+    def original(self) -> Any:
+        """The caller's content. An array that is only written never needs it."""
+        return self.device.resident(self._snapshot)
 
-    def restore(self) -> None:
-        """Put back the caller's content, quickly."""
-        if self._original is None:
-            self._original = self.device.resident(self.image[self.start : self.stop])
-        self.device.copy(self.memory[self.start : self.stop], self._original)
+    def restore(self, overwritten: Sequence[Slot] = ()) -> None:
+        """Put back the caller's content, unless one of these arrays is about to replace it all."""
+        if not any(slot.fills(self._region.size) for slot in overwritten):
+            library_of(self.content).copyto(self.content, self.original)
 
-    def inspect(self, slots: Sequence[Slot], writable: Sequence[Slot]) -> np.ndarray:
-        """The content now. Raises if a byte outside the `writable` arrays has changed."""
-        now = masked = self.device.download(self.memory)
-        if writable:
-            masked = now.copy()
-            for slot in writable:
-                original = slot.view(self.image, self.start, raw=True)
-                slot.view(masked, self.start, raw=True)[...] = original
-        if not np.array_equal(masked, self.image):
-            raise TrialFailure("memory_error", self._blame(masked, slots, writable))
-        return now
-
-    def has_changed(self, slot: Slot, now: np.ndarray) -> bool:
-        before, after = (slot.view(data, self.start, raw=True) for data in (self.image, now))
-        return not np.array_equal(before, after)
+    def inspect(self, slots: Sequence[Slot]) -> None:
+        """Raises if a byte outside the writable arrays has changed. `slots` give the names."""
+        before, after = map(first_difference, self._zones, self._guards)
+        label = slots[0].label
+        if before is not None:
+            problem = f"it wrote {self.start - before} bytes before the start of {label}"
+        elif self._has_stray_write():
+            problem = self._blame(slots)
+        elif after is not None:
+            problem = f"it wrote past the end of {label}, at byte {after} beyond it"
+        else:
+            return
+        raise TrialFailure("memory_error", problem)
 
     def forbid_guards(self, forbidden: bool) -> None:
         """Tell AddressSanitizer, which then catches reads of the guards too."""
         mark = ctypes.CDLL(None)[f"__asan_{'' if forbidden else 'un'}poison_memory_region"]
-        for guard in (self.memory[: self.start], self.memory[self.stop :]):
-            mark(ctypes.c_void_p(guard.ctypes.data), ctypes.c_size_t(len(guard)))
+        for zone in self._zones:
+            mark(ctypes.c_void_p(zone.ctypes.data), ctypes.c_size_t(len(zone)))
 
-    def _blame(self, masked: np.ndarray, slots: Sequence[Slot], writable: Sequence[Slot]) -> str:
-        first = int(np.argmax(masked != self.image))
-        label = slots[0].label
-        if first < self.start:
-            return f"it wrote {self.start - first} bytes before the start of {label}"
-        if first >= self.stop:
-            return f"it wrote past the end of {label}, at byte {first - self.stop} beyond it"
+    def _has_stray_write(self) -> bool:
+        return not self._is_all_writable and self._first_stray() is not None
+
+    def _first_stray(self) -> int | None:
+        now, then = (memory.view(f"u{self._word}") for memory in (self.content, self.original))
+        return first_difference(now, then, self._read_only if self._writable else None)
+
+    @functools.cached_property
+    def _read_only(self) -> Any:
+        """For each word of the region, whether no writable array has it."""
+        mask = library_of(self.memory).ones(self._region.size // self._word, bool)
+        for slot in self._writable:
+            self._in_mask(slot, mask)[...] = 0
+        return mask
+
+    def _in_mask(self, slot: Slot, mask: Any) -> Any:
+        strides = tuple(stride // self._word for stride in slot.strides)
+        offset, itemsize = slot.offset // self._word, slot.dtype.itemsize // self._word
+        shape, strides = (*slot.shape, itemsize), (*strides, 1)
+        return words_in(mask.view(np.uint8), offset, shape, strides, 1)
+
+    def _blame(self, slots: Sequence[Slot]) -> str:
+        start = (self._first_stray() or 0) * self._word
+        stray = Layout(PAGE + start, (self._word,), (1,), np.dtype(np.uint8), "")
         for slot in slots:
-            if slot not in writable and self.has_changed(slot, masked):
+            if stray.overlaps(Layout(PAGE + slot.offset, slot.shape, slot.strides, slot.dtype, "")):
                 return f"it wrote into {slot.label}, which is not among outputs, inouts or scratch"
-        return f"it wrote between the elements of {label}, which is a strided view"
-
-
-def _trap_bytes(dtype: np.dtype, size: int, rng: np.random.Generator) -> np.ndarray:
-    """At least `size` bytes that spoil a result if read, and change under any arithmetic.
-
-    For floats these are signalling NaNs with random payloads.
-    """
-    if dtype.kind == "c":
-        dtype = np.finfo(dtype).dtype
-    item = dtype.itemsize
-    noise = rng.integers(1, 255, -(-size // item) * item, np.uint8)
-    if not is_inexact(dtype) or item not in (2, 4, 8):
-        return noise
-    info = float_info(dtype)
-    exponent = ((1 << info.nexp) - 1) << info.nmant
-    payload = noise.view(f"u{item}") & ((1 << (info.nmant - 1)) - 1)
-    return (payload | 1 | exponent).view(np.uint8)
-
-
-def _poison(dtype: np.dtype, attempt: int) -> np.ndarray:
-    """Values that differ, element by element, from those of the attempts before and after."""
-    rng = np.random.default_rng(0)
-    if is_inexact(dtype):
-        if attempt % 2 == 0:
-            return np.full(_PATTERN_ITEMS, np.nan).astype(dtype)
-        # NaN alone would not do: fmax and comparisons ignore it.
-        large = min(float(float_info(dtype).max), 1e300) / 4
-        return (rng.choice([-large, large], _PATTERN_ITEMS) * (attempt % 4 - 2)).astype(dtype)
-    if dtype.kind == "b":
-        return rng.integers(0, 2, _PATTERN_ITEMS) == attempt % 2
-    noise = rng.integers(1, 255, _PATTERN_ITEMS * dtype.itemsize, np.uint8)
-    return (~noise if attempt % 2 else noise).view(dtype)
+        return f"it wrote between the elements of {slots[0].label}, which is a strided view"

@@ -2,8 +2,11 @@
 
 import contextlib
 import ctypes
+import dataclasses
+import functools
 import mmap
 import os
+import statistics
 import time
 from typing import Any, Protocol
 
@@ -11,12 +14,14 @@ import numpy as np
 
 from .. import cuda
 from ..arrays import device_index, is_foreign
-from ..backends import Launch, cubin
+from ..backends import Launch, launching
+from .pieces import pieces
 from .plan import PAGE, Slot
+from .snapshots import Snapshot
 
 _FENCE = 64 << 20  # address space only
 _HUGE_PAGES_FROM = 4 << 20  # as NumPy does it, so that a copy is as fast as the original
-_FLUSH_BYTES = 256 << 20
+_FLUSHES = 2  # times the size of L2
 
 
 class Device(Protocol):
@@ -25,19 +30,13 @@ class Device(Protocol):
     def allocate(self, size: int) -> Any:
         """Memory that starts on a page."""
 
-    def upload(self, memory: Any, content: np.ndarray) -> None: ...
+    def resident(self, snapshot: Snapshot) -> Any:
+        """Memory with these bytes, only to be read."""
 
-    def download(self, memory: Any) -> np.ndarray:
-        """The content on the host. It may be a view."""
+    def view(self, memory: Any, slot: Slot) -> Any:
+        """The slot's array within its region's memory, as a kernel gets it."""
 
-    def resident(self, content: np.ndarray) -> Any:
-        """Memory with this content, only to be read."""
-
-    def copy(self, destination: Any, source: Any) -> None: ...
-
-    def view(self, memory: Any, start: int, slot: Slot) -> Any: ...
-
-    def time(self, launch: Launch, count: int) -> float:
+    def time(self, launch: Launch, count: int, picks_streams: bool = False) -> float:
         """The mean seconds of `count` launches, all of which have ended on return."""
 
     def control(self) -> float:
@@ -69,27 +68,15 @@ class Cpu:
                 mapping.madvise(mmap.MADV_HUGEPAGE, _FENCE, whole_pages)
         return memory[_FENCE : _FENCE + size]
 
-    def upload(self, memory: np.ndarray, content: np.ndarray) -> None:
-        memory[:] = content
+    def resident(self, snapshot: Snapshot) -> np.ndarray:
+        return snapshot.whole()
 
-    def download(self, memory: np.ndarray) -> np.ndarray:
-        return memory
+    def view(self, memory: np.ndarray, slot: Slot) -> Any:
+        if not slot.is_torch:
+            return slot.view(memory)
+        return _as_tensor(_for_torch(slot).view(memory), slot, "cpu")
 
-    def resident(self, content: np.ndarray) -> np.ndarray:
-        return content
-
-    copy = upload
-
-    def view(self, memory: np.ndarray, start: int, slot: Slot) -> Any:
-        if slot.is_torch and 0 not in slot.shape:
-            import torch
-
-            return _as_tensor(
-                torch.from_numpy(slot.view(memory, start, raw=is_foreign(slot.dtype))), slot
-            )
-        return _empty_tensor(slot, "cpu") if slot.is_torch else slot.view(memory, start)
-
-    def time(self, launch: Launch, count: int) -> float:
+    def time(self, launch: Launch, count: int, picks_streams: bool = False) -> float:
         repeats = range(count)
         started = time.perf_counter()
         for _ in repeats:
@@ -116,13 +103,12 @@ class Gpu:
     """Everything runs on the default stream, which CuPy and torch share."""
 
     def __init__(self, index: int, exact_allocations: bool, flush_l2: bool) -> None:
-        self._flush_l2 = flush_l2
-        self._index = index
+        self._index, self._exact_allocations, self._flush_l2 = index, exact_allocations, flush_l2
         self._cupy = cuda.cupy()
         self._cupy.cuda.Device(index).use()
-        self._exact_allocations = exact_allocations
-        self._flush_buffer = self._unpooled(_FLUSH_BYTES)
+        self._context = cuda.context_of(index)
         self._start, self._end = self._cupy.cuda.Event(), self._cupy.cuda.Event()
+        self._mark = self._cupy.cuda.Event(disable_timing=True)
 
     def allocate(self, size: int) -> Any:
         if self._exact_allocations:  # so that compute-sanitizer sees where each array ends
@@ -131,72 +117,85 @@ class Gpu:
         start = -memory.data.ptr % PAGE
         return memory[start : start + size]
 
-    def upload(self, memory: Any, content: np.ndarray) -> None:
-        memory.set(content)
-
-    def download(self, memory: Any) -> np.ndarray:
-        return memory.get()
-
-    def resident(self, content: np.ndarray) -> Any:
-        self.upload(memory := self._unpooled(len(content)), content)
+    def resident(self, snapshot: Snapshot) -> Any:
+        memory = self._unpooled(snapshot.nbytes)
+        for piece in pieces(snapshot.shape, self._cupy):
+            memory[piece].set(snapshot[piece])
         return memory
 
-    def copy(self, destination: Any, source: Any) -> None:
-        destination.data.copy_from_device_async(source.data, source.nbytes)
+    def view(self, memory: Any, slot: Slot) -> Any:
+        dtype = (_for_torch(slot) if slot.is_torch else slot).dtype
+        array = self._cupy.ndarray(slot.shape, dtype, memory.data + slot.offset, slot.strides)
+        return _as_tensor(array, slot, f"cuda:{self._index}") if slot.is_torch else array
 
-    def view(self, memory: Any, start: int, slot: Slot) -> Any:
-        dtype = (
-            f"i{slot.dtype.itemsize}" if slot.is_torch and is_foreign(slot.dtype) else slot.dtype
-        )
-        pointer = memory.data + start + slot.offset
-        array = self._cupy.ndarray(slot.shape, dtype, pointer, slot.strides)
-        if not slot.is_torch:
-            return array
-        if 0 in slot.shape:
-            return _empty_tensor(slot, f"cuda:{self._index}")
-        import torch
-
-        return _as_tensor(torch.from_dlpack(array), slot)
-
-    def time(self, launch: Launch, count: int) -> float:
-        total = 0.0
-        for _ in range(count):
-            # Either keeps the GPU busy while Python queues the launch.
-            self._flush() if self._flush_l2 else cubin.delay()
-            total += self._between_events(launch)
-        return total / count
+    def time(self, launch: Launch, count: int, picks_streams: bool = False) -> float:
+        if picks_streams:
+            launch = functools.partial(cuda.on_stream, 0, launch)  # it may leave another current
+        return statistics.fmean(self._once(launch, picks_streams) for _ in range(count))
 
     def control(self) -> float:
-        return self.time(self._flush, 3)
+        return self.time(self._flush if self._flush_l2 else launching.delay, 3)
 
     def waited(self) -> float:
         return 0.0
 
+    def _once(self, launch: Launch, picks_streams: bool) -> float:
+        library = self._cupy.cuda
+        launching.delay()  # which keeps the GPU busy while Python queues the rest
+        if self._flush_l2:
+            self._flush()
+        if picks_streams:
+            self._hold_all_streams()
+        self._start.record()
+        launch()
+        if picks_streams:
+            self._join_all_streams()
+        self._end.record()
+        library.runtime.deviceSynchronize()
+        return library.get_elapsed_time(self._start, self._end) / 1e3
+
+    def _hold_all_streams(self) -> None:
+        """Work on any stream starts only after what is queued now."""
+        if events := cuda.context_events():
+            self._mark.record()
+            events.wait(self._context, self._mark.ptr)
+        else:
+            self._cupy.cuda.runtime.deviceSynchronize()
+
+    def _join_all_streams(self) -> None:
+        """This stream waits for the work on all of them."""
+        if events := cuda.context_events():
+            events.record(self._context, self._mark.ptr)
+            self._cupy.cuda.get_current_stream().wait_event(self._mark)
+        else:
+            self._cupy.cuda.runtime.deviceSynchronize()
+
+    def _flush(self) -> None:
+        self._flush_buffer.data.memset_async(0, self._flush_buffer.nbytes)
+
+    @functools.cached_property
+    def _flush_buffer(self) -> Any:
+        return self._unpooled(_FLUSHES * cuda.properties(self._index)["l2_bytes"])
+
     def _unpooled(self, size: int) -> Any:
-        """Once freed, the caller can have it. The pool is for a Python function's temporaries."""
+        """Once freed, the caller can have it. The pool is for temporaries."""
         self._cupy.get_default_memory_pool().free_all_blocks()
         with self._cupy.cuda.using_allocator(None):
             return self._cupy.empty(size, np.uint8)
 
-    def _flush(self) -> None:
-        self._flush_buffer.data.memset_async(0, _FLUSH_BYTES)
 
-    def _between_events(self, launch: Launch) -> float:
-        self._start.record()
-        launch()
-        self._end.record()
-        # The whole device, in case a Python function used a stream of its own.
-        self._cupy.cuda.runtime.deviceSynchronize()
-        return self._cupy.cuda.get_elapsed_time(self._start, self._end) / 1e3
+def _for_torch(slot: Slot) -> Slot:
+    """Libraries cannot hand each other types like bfloat16, so those go as integers."""
+    is_plain = not is_foreign(slot.dtype)
+    return (
+        slot if is_plain else dataclasses.replace(slot, dtype=np.dtype(f"i{slot.dtype.itemsize}"))
+    )
 
 
-def _as_tensor(tensor: Any, slot: Slot) -> Any:
+def _as_tensor(array: Any, slot: Slot, device: str) -> Any:
     import torch
 
-    return tensor.view(getattr(torch, slot.dtype.name))
-
-
-def _empty_tensor(slot: Slot, device: str) -> Any:
-    import torch
-
-    return torch.empty(slot.shape, dtype=getattr(torch, slot.dtype.name), device=device)
+    dtype = getattr(torch, slot.dtype.name)
+    if 0 in slot.shape:
+        return torch.empty(slot.shape, dtype=dtype, device=device)
+    return (torch.from_numpy if device == "cpu" else torch.from_dlpack)(array).view(dtype)

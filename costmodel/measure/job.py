@@ -1,86 +1,133 @@
-"""From what a factory returned to a plan, with a snapshot of the caller's arrays."""
+"""From what a factory returned to a plan, with a snapshot or a loan of the caller's arrays."""
 
 import itertools
+import math
+import uuid
 import weakref
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import xxhash
 
-from ..arrays import Layout, arrays_in, layout_of, read_bytes
+from .. import cuda
+from ..arrays import Layout, arrays_in, at_rest, device_index, layout_of, memory_at
 from ..backends import Kernel, shipping
 from ..backends.identity import describe
 from ..errors import SetupError, explain
+from ..processes import SharedFile
 from ..values import digest
+from .pieces import digest_of
 from .plan import PAGE, Plan, Region, Slot
+from .snapshots import Snapshot
 
 # Candidates nearly always share their arrays, so they share the snapshots too.
-_snapshots: weakref.WeakValueDictionary[str, np.ndarray] = weakref.WeakValueDictionary()
+_snapshots: weakref.WeakValueDictionary[str, Snapshot] = weakref.WeakValueDictionary()
+
+
+@dataclass(frozen=True)
+class Loan:
+    """The caller's own kernels and memory, for `isolate=False`."""
+
+    kernels: Sequence[Kernel]
+    regions: Sequence[Any]  # as bytes
+    refill: Callable[[], object]  # a factory may fill one array anew for each config
+    owners: object  # of the memory
 
 
 @dataclass(frozen=True)
 class Job:
+    """One candidate, described and not yet built."""
+
     kernels: tuple[Kernel, ...]  # on the caller's own arrays
     plan: Plan
-    contents: dict[str, np.ndarray]  # by region digest
+    contents: dict[str, Snapshot]  # by region digest
     identities: list[dict[str, Any]]
     fingerprint: str  # of the code and of every argument but the arrays' contents
     inputs: str = ""  # of all but the code
+    loan: Loan | None = None  # in place of `contents`
 
 
-def make_job(kernels: Sequence[Kernel]) -> Job:
+def make_job(kernels: Sequence[Kernel], refill: Callable[[], object] | None = None) -> Job:
+    """With `refill`, which calls the factory again, nothing is copied: the arrays are lent."""
     layouts: dict[Layout, int] = {}
-    reached: list[list[int]] = [[] for _ in kernels]  # for each kernel, once per mention
-    owners = []  # a view that pickling makes must live until it has been copied
+    owners = []  # a view that pickling makes must live as long as its memory is used
+    read_only = set()
 
     def slot_of(array: Any) -> int:
         owners.append(array)
-        return layouts.setdefault(layout_of(array), len(layouts))
+        slot = layouts.setdefault(layout_of(array), len(layouts))
+        if isinstance(array, np.ndarray) and not array.flags.writeable:
+            read_only.add(slot)
+        return slot
 
-    mentions: dict[int, list[int]] = {}
+    # For each kernel, once per mention.
+    reached = [[slot_of(array) for array in arrays_in(kernel.args)] for kernel in kernels]
+    for kernel in kernels:
+        kernel.check_devices({layout_of(array).device for array in arrays_in(kernel.args)})
 
     def mention(position: int, array: Any) -> int:
-        mentions.setdefault(position, []).append(slot_of(array))
-        return mentions[position][-1]
+        if (slot := slot_of(array)) not in reached[position]:
+            reached[position].append(slot)
+        return slot
 
-    for kernel, slots in zip(kernels, reached, strict=True):
-        slots += [slot_of(array) for array in arrays_in(kernel.args)]
-        kernel.check_devices({layout_of(array).device for array in arrays_in(kernel.args)})
-    try:
-        shipped = shipping.dumps(kernels, mention)
-    except SetupError:
-        raise
-    except Exception as error:
-        raise TypeError(f"the kernel cannot be sent to the worker: {explain(error)}") from error
-    for position, slots in enumerate(reached):
-        slots += [slot for slot in dict.fromkeys(mentions.get(position, ())) if slot not in slots]
+    shipped = _shipped(kernels, mention, is_lent=bool(refill))
     received = list(layouts)
     declared = [
         _Declared(*([slot_of(array) for array in role] for role in _roles(kernel)))
         for kernel in kernels
     ]
     arrays = list(layouts)
-    _refuse_strays(arrays, received)
-    regions, places, contents = _snapshot(arrays)
+    if len(gpus := {array.device for array in arrays} - {"cpu"}) > 1:
+        raise ValueError(f"the arrays are on several GPUs: {', '.join(sorted(gpus))}")
+    roles = _assign_roles(arrays, reached, declared)
+    spans, places = _spans(arrays)
     labels = _labels(kernels, layouts)
+    slots = tuple(
+        Slot(*places[i], a.shape, a.strides, a.dtype, a.is_torch, labels[i])
+        for i, a in enumerate(arrays)
+    )
+    contents: dict[str, Snapshot]
+    if refill:
+        roles["undeclared"] = tuple(i for i in roles["undeclared"] if i not in read_only)
+        loan = Loan(kernels, [memory_at(*span) for span in spans], refill, owners)
+        keys, contents = [uuid.uuid4().hex for _ in spans], {}
+    else:
+        _refuse_strays(arrays, received)
+        loan, (keys, contents) = None, _snapshot(spans, [slots[i] for i in roles["poisoned"]])
     plan = Plan(
         shipped,
-        regions,
         tuple(
-            Slot(*places[i], a.shape, a.strides, a.dtype, a.is_torch, labels[i])
-            for i, a in enumerate(arrays)
+            Region(device, stop - start, start % PAGE, key)
+            for (device, start, stop), key in zip(spans, keys, strict=True)
         ),
-        **_assign_roles(arrays, reached, declared),
+        slots,
+        **roles,
     )
     identities = [kernel.identity() for kernel in kernels]
     wiring = [places, plan.results, plan.poisoned, plan.in_place, plan.zeroed, reached]
     arguments = [describe(kernel.args) for kernel in kernels]
-    inputs = digest([arguments, wiring, [(region.digest, region.phase) for region in regions]])
-    return Job(
-        tuple(kernels), plan, contents, identities, digest([identities, arguments, wiring]), inputs
-    )
+    inputs = digest([arguments, wiring, [(r.digest, r.phase) for r in plan.regions]])
+    fingerprint = digest([identities, arguments, wiring])
+    return Job(tuple(kernels), plan, contents, identities, fingerprint, inputs, loan)
+
+
+def _shipped(
+    kernels: Sequence[Kernel], mention: Callable[[int, Any], int], is_lent: bool
+) -> tuple[bytes, ...]:
+    """Pickling also finds the arrays in closures, which a kernel with no roles may change."""
+    if is_lent and all(kernel.outputs or kernel.inouts for kernel in kernels):
+        return ()
+    try:
+        return shipping.dumps(kernels, mention)
+    except SetupError:
+        raise
+    except Exception as error:
+        if is_lent:
+            problem = f"the kernel's arrays cannot be found: {explain(error)}"
+            raise TypeError(f"{problem}; name those it writes as outputs or inouts") from error
+        problem = f"the kernel cannot be sent to the worker: {explain(error)}"
+        raise TypeError(f"{problem}; with isolate=False it runs in this process") from error
 
 
 @dataclass(frozen=True)
@@ -96,13 +143,12 @@ def _roles(kernel: Kernel) -> tuple[tuple[Any, ...], ...]:
 
 
 def _refuse_strays(arrays: list[Layout], received: list[Layout]) -> None:
-    if len(gpus := {array.device for array in arrays} - {"cpu"}) > 1:
-        raise ValueError(f"the arrays are on several GPUs: {', '.join(sorted(gpus))}")
     for array in arrays[len(received) :]:
         if 0 not in array.shape and not any(map(array.overlaps, received)):
             raise ValueError(
                 f"a {array.dtype} array of shape {array.shape} has a role such as outputs, "
-                "but the kernel does not receive it; put the same array in args"
+                "but the kernel does not receive it; put the same array in args, or pass "
+                "isolate=False if the kernel reaches it by its address"
             )
 
 
@@ -140,10 +186,8 @@ def _assign_roles(
     }
 
 
-def _snapshot(
-    arrays: list[Layout],
-) -> tuple[tuple[Region, ...], list[tuple[int, int]], dict[str, np.ndarray]]:
-    """Regions, each array's region and offset, and the regions' contents as they are now."""
+def _spans(arrays: list[Layout]) -> tuple[list[tuple[str, int, int]], list[tuple[int, int]]]:
+    """Each region's device, start and stop, and each array's region and offset."""
     groups: list[list[int]] = []
     end = ("", 0)
     for index in sorted(range(len(arrays)), key=lambda i: (arrays[i].device, arrays[i].span)):
@@ -152,18 +196,46 @@ def _snapshot(
             groups.append([])
         groups[-1].append(index)
         end = max(end, (device, stop))
-    regions: list[Region] = []
-    places, contents = [(0, 0)] * len(arrays), {}
+    spans: list[tuple[str, int, int]] = []
+    places = [(0, 0)] * len(arrays)
     for group in sorted(groups, key=min):
         device, start = arrays[group[0]].device, arrays[group[0]].span[0]
-        content = read_bytes(device, start, max(arrays[index].span[1] for index in group))
-        key = xxhash.xxh3_128_hexdigest(content.data)
-        kept = _snapshots.get(key)
-        contents[key] = _snapshots[key] = np.require(content, None, "O") if kept is None else kept
         for index in group:
-            places[index] = len(regions), arrays[index].address - start
-        regions.append(Region(device, len(content), start % PAGE, key))
-    return tuple(regions), places, contents
+            places[index] = len(spans), arrays[index].address - start
+        spans.append((device, start, max(arrays[index].span[1] for index in group)))
+    return spans, places
+
+
+def _snapshot(
+    spans: list[tuple[str, int, int]], poisoned: Sequence[Slot]
+) -> tuple[list[str], dict[str, Snapshot]]:
+    """The regions' digests and contents as they are now. Only new content leaves a GPU."""
+    _refuse_if_no_room(spans)
+    keys, contents, file = [], {}, SharedFile()
+    for index, (device, start, stop) in enumerate(spans):
+        if any(slot.region == index and slot.fills(stop - start) for slot in poisoned):
+            key = f"unread-{index}-{stop - start}"
+            snapshot = _snapshots.get(key) or Snapshot.of_zeros(stop - start, file)
+        else:
+            with at_rest(device):
+                memory = memory_at(device, start, stop)
+                key = digest_of(memory.view(f"u{math.gcd(4, start, stop)}"))
+                snapshot = _snapshots.get(key) or Snapshot.of_words(
+                    memory, memory.shape, memory.dtype, file
+                )
+        contents[key] = _snapshots[key] = snapshot
+        keys.append(key)
+    return keys, contents
+
+
+def _refuse_if_no_room(spans: list[tuple[str, int, int]]) -> None:
+    on_gpu = [span for span in spans if span[0] != "cpu"]
+    size = sum(stop - start for _, start, stop in on_gpu)
+    if size and 2 * size > (total := cuda.total_bytes(device_index(on_gpu[0][0]))):
+        raise SetupError(
+            f"the arrays take {size >> 20:,} of the GPU's {total >> 20:,} MiB, which leaves no "
+            "room for the worker's copies; pass isolate=False to tune on the arrays themselves"
+        )
 
 
 def _labels(kernels: Sequence[Kernel], layouts: dict[Layout, int]) -> list[str]:

@@ -1,8 +1,12 @@
 """What a worker is told about one candidate: plain data, with arrays replaced by slots."""
 
+import math
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
+
+from ..arrays import words_in
 
 PAGE = 4096
 
@@ -14,7 +18,7 @@ class Region:
     device: str
     size: int
     phase: int  # its address modulo the page size
-    digest: str  # of its content
+    digest: str  # of its content; or unique, if that is not copied
 
 
 @dataclass(frozen=True)
@@ -29,13 +33,25 @@ class Slot:
     is_torch: bool
     label: str
 
-    def view(self, content: np.ndarray, start: int = 0, *, raw: bool = False) -> np.ndarray:
-        """This array within host bytes whose region begins at `start`. `raw` hides the dtype."""
-        size = self.dtype.itemsize
-        dtype = np.dtype(f"u{size}" if size in (1, 2, 4, 8) else f"V{size}") if raw else self.dtype
+    def view(self, content: np.ndarray, start: int = 0) -> np.ndarray:
+        """This array within host bytes whose region begins at `start`."""
         if 0 in self.shape:
-            return np.empty(self.shape, dtype)
-        return np.ndarray(self.shape, dtype, content.data, start + self.offset, self.strides)
+            return np.empty(self.shape, self.dtype)
+        return np.ndarray(self.shape, self.dtype, content.data, start + self.offset, self.strides)
+
+    def words(self, content: Any) -> Any:
+        """The bits of this array within its region's bytes, on any device."""
+        return words_in(content, self.offset, self.shape, self.strides, self.dtype.itemsize)
+
+    def fills(self, size: int) -> bool:
+        """Whether it has every byte of its region, which has this size."""
+        reach = self.dtype.itemsize
+        axes = zip(map(abs, self.strides), self.shape, strict=True)
+        for stride, extent in sorted(axis for axis in axes if axis[1] > 1):
+            if stride != reach:
+                return False
+            reach *= extent
+        return math.prod(self.shape) * self.dtype.itemsize == size
 
 
 @dataclass(frozen=True)

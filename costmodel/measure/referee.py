@@ -1,20 +1,23 @@
 """Who is right: by the reference, else by the baseline's answer, else by the majority."""
 
 import itertools
-from collections.abc import Collection, Hashable, Sequence
-from dataclasses import dataclass, field
+import math
+from collections.abc import Collection, Hashable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import xxhash
 
-from ..arrays import arrays_in, is_array, to_numpy
+from ..arrays import arrays_in, is_array
 from ..errors import TrialFailure
+from ..processes import SharedFile
 from .contract import Contract
 from .plan import Plan
-from .runner import Program, Runner
+from .runner import Answer, Program, Runner
+from .sandbox import Outcome, Question
+from .snapshots import Snapshot
 
-Answer = list[np.ndarray]
 _MOST_CAMPS = 16
 UNCHECKED = object()  # as a reference: compare outputs with nothing, not even with each other
 
@@ -50,23 +53,58 @@ class _Camp:
     members: set[Hashable] = field(default_factory=set)
 
 
+@dataclass(frozen=True)
+class _Results:
+    """The slots that a program's last checked launch wrote, in an answer's order."""
+
+    runner: Runner
+    program: Program
+    contract: Contract
+    slots: Sequence[int]
+
+    def difference(self, answer: Answer) -> str | None:
+        if len(self.slots) != len(answer):
+            return "they changed different arrays"
+        problems = (self.mismatch(index, answer, at) for at, index in enumerate(self.slots))
+        return next(filter(None, problems), None)
+
+    def mismatch(self, index: int, answer: Answer, position: int, **how: bool) -> str | None:
+        shape, wanted = self.program.plan.slots[index].shape, answer.arrays[position].shape
+        if not _fits(wanted, shape):
+            return f"its shape is {shape} and not {wanted}"
+        question = self._question(index, answer, position, **how)
+        return self.runner.compare(self.program, answer, question)
+
+    def makes_update(self, index: int, answer: Answer, position: int) -> bool:
+        question = self._question(index, answer, position)
+        return self.runner.makes_update(self.program, answer, question)
+
+    def _question(self, index: int, answer: Answer, position: int, **how: bool) -> Question:
+        dtypes = self.program.plan.slots[index].dtype, answer.arrays[position].dtype
+        tf32 = self.program.uses_tf32 or answer.uses_tf32
+        return Question(index, position, self.contract.tolerance(*dtypes, tf32=tf32), **how)
+
+
 class Referee:
-    def __init__(self, contract: Contract, reference: Any = None) -> None:
+    """It decides. The comparing is done by the runner, where the arrays lie."""
+
+    def __init__(self, contract: Contract, reference: Any = None, uses_tf32: bool = False) -> None:
         self.contract = contract
         self._source = "none" if reference is UNCHECKED else "reference"
         self.expected: Answer | None = None
         if reference is not None:
-            self.expected = [] if reference is UNCHECKED else _as_answer(reference)
-        hashes = (xxhash.xxh3_64_hexdigest(array.tobytes()) for array in self.expected or ())
-        self.reference_digest = " ".join(hashes)
+            self.expected = Answer(() if reference is UNCHECKED else saved(reference), uses_tf32)
+        self.reference_digest = " ".join(
+            map(_digest, self.expected.arrays if self.expected else ())
+        )
         self._camps: list[_Camp] = []
         self._losers: set[Hashable] = set()  # members of camps that there was no room to keep
         self._uses: dict[Hashable, _Use] = {}
         self._baseline_use: _Use | None = None
         # Until a candidate shows that an update is more than rounding, none need make it.
         self._is_update_real = False
-        # Bit-identical answers are judged, and sent from the worker, only once.
-        self._accepted: dict[str, _Camp | None] = {}
+        # Bit-identical answers are judged only once for each tolerance.
+        self._accepted: dict[tuple[str, bool], _Camp | None] = {}
 
     @property
     def method(self) -> str:
@@ -82,7 +120,7 @@ class Referee:
     @property
     def answer(self) -> Answer:
         leader = self._leader()
-        return self.expected or (leader.answer if leader else [])
+        return self.expected or (leader.answer if leader else Answer(()))
 
     def validate(self, plan: Plan) -> None:
         """Refuse a reference that no run of this plan could match."""
@@ -94,33 +132,37 @@ class Referee:
                 f"reference has {given} arrays, but the kernel has {declared} outputs and inouts"
             )
         if given == declared:
-            for index, expected in zip(plan.results, self.expected, strict=True):
+            for index, expected in zip(plan.results, self.expected.arrays, strict=True):
                 slot = plan.slots[index]
-                if _fit(expected, slot.shape).shape != slot.shape:
+                if not _fits(expected.shape, slot.shape):
                     raise ValueError(
                         f"reference has shape {expected.shape}, but {slot.label} has {slot.shape}"
                     )
 
-    def check(self, runner: Runner, program: Program, who: Hashable, launches: range) -> float:
+    def check(
+        self, runner: Runner, program: Program, who: Hashable, launches: Iterable[int]
+    ) -> float:
         """Launch once per attempt in `launches`, each with other poison. Gives the best time."""
         as_outputs: tuple[int, ...] = ()
         camp = next((camp for camp in self._camps if who in camp.members), None)
         seconds = []
         for attempt in launches:
-            outcome = runner.check(program, attempt, self._accepted, as_outputs)
-            if outcome.arrays is not None and not as_outputs:
-                as_outputs = self._already_right(program, outcome.changed)
+            outcome = runner.check(program, attempt, as_outputs)
+            if (outcome.digest, program.uses_tf32) not in self._accepted and not as_outputs:
+                as_outputs = self._already_right(runner, program, outcome.changed)
                 if as_outputs:
-                    outcome = runner.check(program, attempt, self._accepted, as_outputs)
+                    outcome = runner.check(program, attempt, as_outputs)
             seconds.append(outcome.seconds)
             use = self._uses[who] = _Use.of(program.plan, outcome.changed)
             if label := self._baseline_use and use.misplaced(self._baseline_use):
                 raise TrialFailure("memory_error", f"it wrote {label}, and the baseline does not")
-            if outcome.arrays is not None:
-                self._accepted[outcome.digest] = self._judge(program, outcome.arrays, use, camp)
-            joined = self._accepted[outcome.digest]
-            if camp and joined and camp is not joined:
-                self._refuse_inconsistent(joined.answer, camp)
+            results = _Results(runner, program, self.contract, self._in_order(program, outcome))
+            if (key := (outcome.digest, program.uses_tf32)) in self._accepted:
+                joined = self._accepted[key]
+                if camp and joined and camp is not joined:
+                    _refuse_inconsistent(results, camp)
+            else:
+                joined = self._accepted[key] = self._judge(results, use, camp)
             camp = camp or joined
         if camp:
             camp.members.add(who)
@@ -150,75 +192,62 @@ class Referee:
     def _leader(self) -> _Camp | None:
         return max((camp for camp in self._camps if camp.members), key=_standing, default=None)
 
-    def _judge(
-        self, program: Program, arrays: dict[int, np.ndarray], use: _Use, own: _Camp | None
-    ) -> _Camp | None:
+    def _in_order(self, program: Program, outcome: Outcome) -> Sequence[int]:
+        declared = program.plan.results
+        if declared and len(self.expected or declared) == len(declared):
+            return declared
+        # Results may be declared by one kernel of a list, and inferred for another.
+        return sorted(outcome.written)
+
+    def _judge(self, results: _Results, use: _Use, own: _Camp | None) -> _Camp | None:
         if self._source == "none":
             return None
-        plan = program.plan
-        if plan.results and len(self.expected or plan.results) == len(plan.results):
-            arrays = {index: arrays[index] for index in plan.results}
-        elif plan.results:  # declared by one kernel of a list, and inferred for another
-            arrays = dict(sorted(arrays.items()))
-        answer = list(arrays.values())
         if self.expected is not None:
-            self._compare(program, arrays)
+            self._compare(results, self.expected)
             return None
         if own:
-            self._refuse_inconsistent(answer, own)
+            _refuse_inconsistent(results, own)
             return own
         for camp in sorted(self._camps, key=_standing, reverse=True):
-            if not use.misplaced(camp.use) and not self._difference(answer, camp.answer):
+            if not use.misplaced(camp.use) and not results.difference(camp.answer):
                 return camp
-        self._camps.append(_Camp(answer, use))
+        self._camps.append(_Camp(results.runner.save(results.program, results.slots), use))
         return self._camps[-1]
 
-    def _compare(self, program: Program, arrays: dict[int, np.ndarray]) -> None:
-        plan, answer, expected = program.plan, list(arrays.values()), self.expected or []
-        labels = [plan.slots[index].label for index in arrays]
-        if len(answer) != len(expected):
+    def _compare(self, results: _Results, expected: Answer) -> None:
+        plan = results.program.plan
+        labels = [plan.slots[index].label for index in results.slots]
+        if len(labels) != len(expected):
             changed = ", ".join(labels) or "no array"
             message = f"it changed {changed}, but the {self._source} has {len(expected)} results"
-            subsets = itertools.islice(itertools.combinations(answer, len(expected)), 100)
-            is_extra = any(not self._difference(part, expected) for part in subsets)
+            subsets = itertools.islice(itertools.combinations(results.slots, len(expected)), 100)
+            is_extra = any(not replace(results, slots=s).difference(expected) for s in subsets)
             raise TrialFailure("memory_error" if is_extra else "wrong_result", message)
-        for (index, got), wanted, label in zip(arrays.items(), expected, labels, strict=True):
+        for position, (index, label) in enumerate(zip(results.slots, labels, strict=True)):
             is_updated = index in plan.in_place
-            before, wanted = program.initial(index), _fit(wanted, got.shape)
-            held = before if is_updated and self._is_update_real else None
-            if problem := self.contract.mismatch(got, wanted, held):
+            must_update = is_updated and self._is_update_real
+            if problem := results.mismatch(index, expected, position, must_update=must_update):
                 hint = "; NaN marks an output that was not written" if " nan " in problem else ""
                 message = f"{label} differs from the {self._source}: {problem}{hint}"
                 raise TrialFailure("wrong_result", message)
-            if is_updated and not self._is_update_real and _makes_update(got, wanted, before):
+            if is_updated and not must_update and results.makes_update(index, expected, position):
                 self._is_update_real = True
                 self._accepted.clear()  # so that earlier finalists are judged again
 
-    def _refuse_inconsistent(self, answer: Answer, camp: _Camp) -> None:
-        if problem := self._difference(answer, camp.answer):
-            raise TrialFailure(
-                "wrong_result",
-                f"two launches gave different answers: {problem}. It has a race, or it reads or "
-                "skips part of an output, which then belongs in inouts",
-            )
-
-    def _difference(self, answer: Sequence[np.ndarray], expected: Answer) -> str | None:
-        if len(answer) != len(expected):
-            return "they changed different arrays"
-        pairs = zip(answer, expected, strict=True)
-        problems = (self.contract.mismatch(got, _fit(wanted, got.shape)) for got, wanted in pairs)
-        return next(filter(None, problems), None)
-
-    def _already_right(self, program: Program, changed: Sequence[int]) -> tuple[int, ...]:
+    def _already_right(
+        self, runner: Runner, program: Program, changed: Sequence[int]
+    ) -> tuple[int, ...]:
         """With no roles, an array that held the answer beforehand hides whether it was written."""
-        plan, expected = program.plan, self.expected or []
+        plan, expected = program.plan, self.expected or Answer(())
         missing = len(expected) - len(plan.results) - len(changed)
-        found = []
-        for index in reversed(plan.undeclared if missing > 0 else ()):
-            before = program.initial(index)
-            if index not in changed and any(not self._difference([before], [e]) for e in expected):
-                found.append(index)
-        return tuple(found[: max(missing, 0)])
+        results, positions = _Results(runner, program, self.contract, ()), range(len(expected))
+        found = (
+            index
+            for index in reversed(plan.undeclared)
+            if index not in changed
+            and any(not results.mismatch(index, expected, p, is_initial=True) for p in positions)
+        )
+        return tuple(itertools.islice(found, max(missing, 0)))
 
     def _drop_small_camps(self) -> None:
         """Each camp holds a whole answer, so their number is bounded."""
@@ -234,33 +263,44 @@ def _standing(camp: _Camp) -> tuple[bool, int]:
     return bool(camp.answer), len(camp.members)
 
 
-def _makes_update(got: np.ndarray, expected: np.ndarray, before: np.ndarray) -> bool:
-    """Whether it is far closer to what is expected than the array was to begin with."""
-    with np.errstate(all="ignore"):
-        sample = (a.flat[:: 1 + a.size // 10_007].astype(complex) for a in (got, before, expected))
-        after, start, wanted = sample
-        return bool(np.nansum(np.abs(after - wanted)) < np.nansum(np.abs(start - wanted)) / 8)
+def _refuse_inconsistent(results: _Results, camp: _Camp) -> None:
+    if problem := results.difference(camp.answer):
+        raise TrialFailure(
+            "wrong_result",
+            f"two launches gave different answers: {problem}. It has a race, or it reads or "
+            "skips part of an output, which then belongs in inouts",
+        )
 
 
-def _as_answer(reference: Any) -> Answer:
+def saved(reference: Any) -> tuple[Snapshot, ...]:
+    """A copy of the arrays that a `reference` stands for. It serves as a `reference` itself."""
     if callable(reference) and not is_array(reference):
         reference = reference()
     if isinstance(reference, tuple):
         parts = [part for item in reference for part in list(arrays_in(item)) or [item]]
     else:
         parts = list(arrays_in(reference)) or [reference]
-    answer = [to_numpy(part) for part in parts]
-    for part, array in zip(parts, answer, strict=True):
-        if array.dtype.kind in "OUS":
+    file, copies = SharedFile(), []
+    for part in parts:
+        array = part if is_array(part) or isinstance(part, Snapshot) else np.asarray(part)
+        if isinstance(array, np.ndarray) and array.dtype.kind in "OUS":
             raise TypeError(
                 "reference must be an array, a tuple of arrays, or a function that returns them, "
                 f"not {part!r:.80}"
             )
-    return answer
+        copies.append(array if isinstance(array, Snapshot) else Snapshot.of(array, file))
+    return tuple(copies)
 
 
-def _fit(expected: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+def _digest(array: Snapshot) -> str:
+    hasher = xxhash.xxh3_64()
+    for piece in array:
+        hasher.update(piece.tobytes())
+    return hasher.hexdigest()
+
+
+def _fits(expected: tuple[int, ...], shape: tuple[int, ...]) -> bool:
     """A flat or scalar reference may stand for an output of the same size, and the reverse."""
-    squeezed = [[n for n in extents if n != 1] for extents in (expected.shape, shape)]
-    is_flat = min(expected.ndim, len(shape)) <= 1 and expected.size == np.prod(shape)
-    return expected.reshape(shape) if is_flat or squeezed[0] == squeezed[1] else expected
+    squeezed = [[n for n in extents if n != 1] for extents in (expected, shape)]
+    is_flat = min(len(expected), len(shape)) <= 1 and math.prod(expected) == math.prod(shape)
+    return is_flat or squeezed[0] == squeezed[1]

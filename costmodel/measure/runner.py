@@ -3,22 +3,28 @@
 import functools
 import itertools
 import shutil
+import uuid
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
-
+from .. import pytorch
 from ..backends.c.compiler import address_sanitizer
 from ..errors import SetupError, TrialFailure
-from ..processes import Nursery, Worker
+from ..processes import Nursery, Worker, WorkerUnavailable
+from .in_process import InProcessSandbox, InProcessWorker
+from .isolated import IsolatedSandbox
+from .job import Job, Loan
 from .plan import Plan
-from .sandbox import Outcome, Samples, Sandbox
+from .sandbox import Outcome, Question, Samples
+from .snapshots import Snapshot
 
 # Loaded libraries cannot be unloaded safely, so a new process is what keeps memory flat.
 _LOADS_PER_WORKER = 100
-# Beyond the limit on launches, for imports and for copying and comparing arrays.
-_GRACE_S = 60.0
+# Beyond the limit on launches, for imports and for copying and comparing arrays. On a GPU, CuPy
+# also compiles each operation of a comparison the first time that it meets it.
+_GRACE_S = 120.0
+_HELD_ANSWERS = 2
 _SANITIZER_STATUS = 77
 _keys = itertools.count()
 
@@ -28,14 +34,28 @@ class Program:
     """A built candidate."""
 
     plan: Plan
-    contents: dict[str, np.ndarray]
+    arrays: dict[str, Snapshot] | Loan
     binaries: tuple[bytes, ...]
-    key: int = field(default_factory=lambda: next(_keys))
+    uses_tf32: bool = False
+    key: int = field(default_factory=lambda: next(_keys), init=False)
 
-    def initial(self, index: int) -> np.ndarray:
-        """What the array in this slot holds before a launch."""
-        slot = self.plan.slots[index]
-        return slot.view(self.contents[self.plan.regions[slot.region].digest])
+    @classmethod
+    def of(cls, job: Job, binaries: tuple[bytes, ...]) -> "Program":
+        pairs = zip(job.kernels, binaries, strict=True)
+        uses_tf32 = any(kernel.uses_tf32(binary) for kernel, binary in pairs)
+        return cls(job.plan, job.loan or job.contents, binaries, uses_tf32)
+
+
+@dataclass(frozen=True, eq=False)
+class Answer:
+    """Arrays that results are held against."""
+
+    arrays: Sequence[Snapshot]
+    uses_tf32: bool = False
+    name: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+    def __len__(self) -> int:
+        return len(self.arrays)
 
 
 @dataclass(frozen=True)
@@ -60,6 +80,8 @@ def sanitizers(device: str) -> list[Sanitizer]:
 
 
 class Runner:
+    """With `isolate=False` there is no worker process, and `start_worker` is not used."""
+
     def __init__(
         self,
         start_worker: Callable[[Callable[[], object]], Worker],
@@ -68,20 +90,35 @@ class Runner:
         *,
         sanitize: bool = False,
         flush_l2: bool = True,
+        isolate: bool = True,
     ) -> None:
         self.together: Collection[Program] = ()  # these stay loaded side by side
-        self._timeout_s = timeout_s
-        self._start = lambda: start_worker(
-            functools.partial(Sandbox, device, timeout_s, sanitize, flush_l2)
-        )
-        self._worker = self._start()
+        self._device, self._timeout_s = device, timeout_s
+        self._start: Callable[[], Any]
+        if isolate:
+            options = device, timeout_s, sanitize, flush_l2, pytorch.settings()
+            self._start = lambda: start_worker(functools.partial(IsolatedSandbox, *options))
+        else:
+            make = functools.partial(InProcessSandbox, device, timeout_s, flush_l2)
+            self._start = lambda: InProcessWorker(device, make)
+        self._worker: Any = self._start()
         self._loaded: dict[int, Plan] = {}
+        self._held: list[str] = []
         self._loads = 0
 
-    def check(
-        self, program: Program, attempt: int, known: Collection[str], as_outputs: Sequence[int] = ()
-    ) -> Outcome:
-        return self._request(program, "check", attempt, set(known), as_outputs)
+    def check(self, program: Program, attempt: int, as_outputs: Sequence[int] = ()) -> Outcome:
+        return self._request(program, "check", attempt, as_outputs)
+
+    def compare(self, program: Program, answer: Answer, question: Question) -> str | None:
+        """What is wrong with a result of the last check, or None."""
+        return self._ask(program, "compare", answer, question)
+
+    def makes_update(self, program: Program, answer: Answer, question: Question) -> bool:
+        return self._ask(program, "makes_update", answer, question)
+
+    def save(self, program: Program, slots: Sequence[int]) -> Answer:
+        """The results of the last check."""
+        return Answer(self._send("save", program.key, slots), program.uses_tf32)
 
     def sample(self, program: Program, count: int, batch: int) -> Samples:
         return self._request(program, "sample", count, batch, launches=count)
@@ -107,15 +144,24 @@ class Runner:
         if program.key not in self._loaded or not self._worker.is_alive:
             self._load(program)
             if method != "check":  # which is how the worker learns what it changes in place
-                self._send("check", program.key, 0, (), ())
+                self._send("check", program.key, 0, ())
         return self._send(method, program.key, *args, launches=launches)
+
+    def _ask(self, program: Program, method: str, answer: Answer, question: Question) -> Any:
+        if answer.name not in self._held:
+            kept = self._held[1 - _HELD_ANSWERS :]
+            self._send("hold", {**dict.fromkeys(kept), answer.name: answer.arrays})
+            self._held = [*kept, answer.name]
+        return self._send(method, program.key, answer.name, question)
 
     def _load(self, program: Program) -> None:
         if self._loads >= _LOADS_PER_WORKER and not self.together:
             self.close()
         self._revive()
         present = {region.digest for plan in self._loaded.values() for region in plan.regions}
-        new = {digest: data for digest, data in program.contents.items() if digest not in present}
+        new = program.arrays
+        if isinstance(new, dict):
+            new = {digest: data for digest, data in new.items() if digest not in present}
         keep = [other.key for other in self.together if other.key in self._loaded]
         self._loads += 1
         self._send("load", program.key, program.plan, program.binaries, new, keep)
@@ -131,8 +177,15 @@ class Runner:
             # Its heap or its CUDA context may be damaged.
             self.close()
             raise
+        except WorkerUnavailable as error:
+            if self._device == "cpu":
+                raise
+            raise SetupError(
+                f"{error}\nA GPU that is full, or in exclusive-process mode, takes no second "
+                "process; pass isolate=False to measure in this one"
+            ) from None
 
     def _revive(self) -> None:
         if not self._worker.is_alive:
             self._worker.kill()
-            self._worker, self._loaded, self._loads = self._start(), {}, 0
+            self._worker, self._loaded, self._held, self._loads = self._start(), {}, [], 0

@@ -13,6 +13,7 @@ from .statistics import Estimate, estimate, ratio
 
 _SAMPLE_S = 2e-4  # shorter kernels are launched in batches of about this length
 _LARGEST_BATCH = 1000
+_LARGEST_GPU_BATCH = 4  # each launch has its own flush and events, so more only cost time
 _TURN_S = 0.003
 _TIGHT = 0.02
 _FEWEST_SAMPLES = 6
@@ -43,8 +44,11 @@ class Timing:
 
 
 class Timer:
-    def __init__(self, runner: Runner) -> None:
+    """It times trials, and remembers how fast the device has been."""
+
+    def __init__(self, runner: Runner, device: str = "cpu") -> None:
         self._runner = runner
+        self._largest_batch = _LARGEST_BATCH if device == "cpu" else _LARGEST_GPU_BATCH
         self._controls: list[float] = []
 
     def time(self, program: Program, guess_s: float, best_s: float) -> Timing:
@@ -65,7 +69,7 @@ class Timer:
         runner = self._runner
         if guess_s < _TURN_S:  # short enough for cold caches and idle threads to matter
             guess_s = min(runner.sample(program, 3, 1).seconds)
-        batch = min(_LARGEST_BATCH, math.ceil(_SAMPLE_S / max(guess_s, 1e-9)))
+        batch = min(self._largest_batch, math.ceil(_SAMPLE_S / max(guess_s, 1e-9)))
         count = _samples_per_turn(guess_s, batch)
         controls = [runner.control()]
         samples: list[float] = []
@@ -188,7 +192,7 @@ def _run(runner: Runner, lanes: Sequence[Lane], deadline: float, inspect_each_tu
                 lane.times = quiet[lane][:quiet_turns]
         if 2 * time.monotonic() - started > deadline:  # another turn would not fit
             break
-        if inspect_each_turn and elapsed < _RACE_S:
+        if inspect_each_turn and elapsed < _RACE_S and time.monotonic() < closing:
             continue
         if not contended or quiet_turns >= _FEWEST_QUIET_TURNS:
             leader = fastest(running)

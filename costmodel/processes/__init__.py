@@ -1,6 +1,7 @@
 """Child processes that can be killed, and that never outlive the call."""
 
 from .nursery import Nursery
-from .worker import Worker
+from .sharing import SharedFile
+from .worker import Worker, WorkerUnavailable
 
-__all__ = ["Nursery", "Worker"]
+__all__ = ["Nursery", "SharedFile", "Worker", "WorkerUnavailable"]

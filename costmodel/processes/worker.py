@@ -10,12 +10,12 @@ import signal
 import subprocess
 import sys
 import tempfile
-import traceback
 from collections.abc import Callable, Mapping, Sequence
 from multiprocessing.connection import Connection, Pipe
 from typing import Any
 
-from ..errors import SetupError, TrialFailure, explain
+from ..errors import SetupError, TrialFailure, failure_of
+from . import sharing
 from .nursery import Nursery
 
 _BOOT = (
@@ -24,6 +24,10 @@ _BOOT = (
 )
 _START_TIMEOUT_S = 120
 _LOG_BYTES = 1 << 16
+
+
+class WorkerUnavailable(SetupError):
+    """The process ended before it was ready."""
 
 
 class Worker:
@@ -50,7 +54,7 @@ class Worker:
                 stdout=self._log if prefix else subprocess.DEVNULL,
                 stderr=self._log,
             )
-        self._connection.send(make)
+        sharing.send(self._connection, (make, failure))
         self._is_ready = False
 
     @property
@@ -63,10 +67,10 @@ class Worker:
             try:
                 self._receive(_START_TIMEOUT_S)
             except TrialFailure as failure:
-                raise SetupError(f"the worker process did not start: {failure}") from None
+                raise WorkerUnavailable(f"the worker process did not start: {failure}") from None
             self._is_ready = True
         with contextlib.suppress(OSError):  # it has died, and receiving says how
-            self._connection.send((method, args))
+            sharing.send(self._connection, (method, args))
         return self._receive(limit_s)
 
     def finish(self, limit_s: float) -> tuple[int | None, str]:
@@ -86,7 +90,7 @@ class Worker:
             if not self._nursery.wait(self._process, self._connection.poll, limit_s):
                 raise TrialFailure("timeout", f"it did not end within {limit_s:g} s")
             try:
-                reply = self._connection.recv() if self._connection.poll() else None
+                reply = sharing.receive(self._connection) if self._connection.poll() else None
             except Exception:  # cut short, or garbled by a kernel that trampled the worker's heap
                 reply = None
             if reply is None:
@@ -96,7 +100,7 @@ class Worker:
             raise
         failure, value = reply
         if failure:
-            raise TrialFailure(failure if failure != "unknown" else self._failure, value)
+            raise TrialFailure(failure, value)
         return value
 
     def _cause_of_death(self) -> TrialFailure:
@@ -121,19 +125,20 @@ def serve(descriptor: int) -> None:
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGALRM])
     connection = Connection(descriptor)
-    held = connection.recv()()
-    connection.send((None, None))
+    make, status = sharing.receive(connection)
+    held = make()
+    sharing.send(connection, (None, None))
     with contextlib.suppress(EOFError, ConnectionError):
         while True:
-            method, args = connection.recv()
-            connection.send(_attempt(getattr(held, method), args))
+            method, args = sharing.receive(connection)
+            sharing.send(connection, _attempt(getattr(held, method), args, status))
 
 
-def _attempt(method: Callable[..., Any], args: Sequence[Any]) -> tuple[str | None, Any]:
+def _attempt(
+    method: Callable[..., Any], args: Sequence[Any], status: str
+) -> tuple[str | None, Any]:
     try:
         return None, method(*args)
-    except TrialFailure as failure:
-        return failure.status, failure.message
     except BaseException as error:
-        place = traceback.extract_tb(error.__traceback__)[-1]
-        return "unknown", f"{explain(error)}\n  at {place.filename}, line {place.lineno}"
+        failure = failure_of(error, status)
+        return failure.status, failure.message

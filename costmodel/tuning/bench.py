@@ -5,7 +5,7 @@ import contextlib
 import dataclasses
 import functools
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import xxhash
@@ -13,6 +13,7 @@ import xxhash
 from .. import cuda
 from ..engines import Station
 from ..errors import OutOfBudget, TrialFailure
+from ..measure.advice import with_advice
 from ..measure.job import Job
 from ..measure.referee import Referee
 from ..measure.runner import Program, Runner
@@ -69,11 +70,12 @@ class Bench:
                         station.device,
                         timeout_s,
                         flush_l2=referee.contract.flush_l2,
+                        isolate=referee.contract.isolate,
                     )
                 )
             )
             self._cleanup = stack.pop_all()
-        self.timer = Timer(self.runner)
+        self.timer = Timer(self.runner, device)
 
     def close(self) -> None:
         self._cleanup.close()
@@ -127,10 +129,12 @@ class Bench:
             with self.blaming(entry):
                 if build.failure:
                     raise build.failure
-                entry.program = Program(job.plan, job.contents, build.binaries)
+                entry.program = Program.of(job, build.binaries)
                 entry.details |= _built(job, build.binaries)
+                if entry.program.uses_tf32:
+                    entry.details["contract"] = self.contract_for(job, uses_tf32=True)
 
-    def check(self, entry: Entry, launches: range) -> float:
+    def check(self, entry: Entry, launches: Iterable[int]) -> float:
         assert entry.program
         with self.stopwatch("check"):
             return self.referee.check(self.runner, entry.program, entry, launches)
@@ -156,12 +160,23 @@ class Bench:
         try:
             yield
         except TrialFailure as failure:
-            entry.fail(failure)
+            entry.fail(with_advice(failure, entry.job) if entry.job else failure)
             self.referee.withdraw(entry)
 
-    def provenance(self, job: Job) -> dict[str, Any]:
+    def contract_for(self, job: Job, uses_tf32: bool = False) -> dict[str, Any]:
+        """What its answers are held to, as the result and the store tell it."""
         plan, contract = job.plan, self.referee.contract
         written = [plan.slots[index].dtype for index in plan.results or plan.undeclared]
+        rtols = {dtype.name: contract.tolerance(dtype, tf32=uses_tf32).rtol for dtype in written}
+        return (
+            contract.as_data()
+            | {"rtol_by_dtype": rtols}
+            | ({"tf32": True} if uses_tf32 else {})
+            | ({} if contract.isolate else {"guard_zones": False})
+        )
+
+    def provenance(self, job: Job) -> dict[str, Any]:
+        plan = job.plan
         inputs = {slot.region for i, slot in enumerate(plan.slots) if i not in plan.poisoned}
         data = [plan.regions[region].digest for region in sorted(inputs)]
         return {
@@ -178,8 +193,7 @@ class Bench:
                 }
                 for slot in plan.slots
             ],
-            "contract": contract.as_data()
-            | {"rtol_by_dtype": {dtype.name: contract.rtol_for(dtype) for dtype in written}},
+            "contract": self.contract_for(job),
             "data": digest([data, self.referee.reference_digest])[:16],
             "timeout_s": self.timeout_s,
         }

@@ -16,6 +16,11 @@ from .ledger import Ledger
 from .result import Launcher, Result, Winner
 
 _UNCHECKED = "outputs were compared with nothing; give reference= or baseline="
+_UNGUARDED = (
+    "isolate=False: there were no guard zones, so a write outside the arrays with a role would "
+    "have gone unseen"
+)
+_TF32 = "{} uses TF32, so the default tolerance for float32 is that of float16"
 
 
 def conclude(
@@ -33,6 +38,13 @@ def conclude(
     entry = verdict.winner
     assert entry.job and entry.program and entry.timing
     job, time = entry.job, entry.timing.estimate
+    is_tf32 = entry.program.uses_tf32
+    contract = bench.contract_for(job, is_tf32 or referee.answer.uses_tf32)
+    notes = notes + [_UNCHECKED] * (referee.method == "none") + [_UNGUARDED] * bool(job.loan)
+    if "tf32" in contract:
+        notes.append(
+            _TF32.format("the winner" if is_tf32 else "the answer that it was held against")
+        )
     if ledger.journal.path:
         stored = StoredWinner(
             problem,
@@ -42,13 +54,14 @@ def conclude(
             entry.details
             | {
                 "check": referee.method,
+                "contract": contract,
                 "python": platform.python_version(),
                 "space": dataclasses.asdict(report),
             },
-            replay.save(job, referee.answer),
+            replay.save(job, referee.answer.arrays),
         )
         ledger.journal.write(lambda store: store.add_winner(stored))
-    if make_job(job.kernels).plan.regions != job.plan.regions:
+    if job.loan or make_job(job.kernels).plan.regions != job.plan.regions:
         bench.factory(entry.config)  # it refills the caller's arrays, and did so last for another
     ties = verdict.ties + [twin for one in (entry, *verdict.ties) for twin in ledger.twins(one)]
     uses_torch = any(slot.is_torch for slot in job.plan.slots)
@@ -60,14 +73,14 @@ def conclude(
         baseline=next((other.as_trial() for other in ledger if other.is_baseline), None),
         speedup=verdict.speedup,
         check=referee.method,
-        contract=entry.details["contract"],
+        contract=contract,
         cost=bench.stopwatch.cost(),
         name=problem.kernel,
         shape=problem.shape,
         target=problem.target,
         space_size=report.valid,
         space_report=report,
-        notes=[*notes, _UNCHECKED] if referee.method == "none" else notes,
+        notes=notes,
     )
 
 

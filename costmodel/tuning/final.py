@@ -3,6 +3,7 @@
 import contextlib
 import math
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ..errors import OutOfBudget
@@ -17,7 +18,8 @@ _SENTINEL_REACH = 20.0
 _WAIT_S = 0.02  # what waiting for a core can add to every sample, however short the kernel
 _DRIFT = 1.25
 _MOST_RACES = 3
-_FEWEST_CHECKS, _MOST_CHECKS, _CHECKS_S = 4, 32, 0.04
+_FEWEST_CHECKS, _MOST_CHECKS, _CHECKS_S = 4, 32, 0.04  # the last is of the kernel's own time
+_LONGEST_CHECKS_S = 0.5  # on the clock, since comparing may take far longer than a launch
 
 
 @dataclass(frozen=True)
@@ -164,7 +166,7 @@ class Final:
         bench.prepare([entry])
         with bench.blaming(entry):
             if entry.program:
-                bench.check(entry, range(2, 2 + launches))
+                bench.check(entry, _attempts(launches))
                 if is_winner:
                     self._vetting.vet(bench, entry)
         self._record(entry)
@@ -177,6 +179,15 @@ class Final:
     def _note(self, text: str) -> None:
         if text not in self.notes:
             self.notes.append(text)
+
+
+def _attempts(most: int) -> Iterator[int]:
+    """They follow a trial's own two. The clock leaves at least one of each kind of poison."""
+    closing = time.monotonic() + _LONGEST_CHECKS_S
+    for done in range(most):
+        if done >= 2 and time.monotonic() > closing:
+            return
+        yield 2 + done
 
 
 def _is_clearly_slower(entry: Entry, other: Entry) -> bool:

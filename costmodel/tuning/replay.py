@@ -2,6 +2,7 @@
 
 import dataclasses
 import pickle
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +14,7 @@ from ..cache import Cache
 from ..errors import StoreError, explain
 from ..measure.job import Job
 from ..measure.plan import Plan, Region, Slot
+from ..measure.snapshots import Snapshot
 
 VERSION = 1
 LARGEST_DATA_BYTES = 32 << 20
@@ -26,13 +28,14 @@ class Replay:
     answer: list[np.ndarray] | None  # None if the inputs had to be made up
 
 
-def save(job: Job, answer: list[np.ndarray]) -> bytes | None:
+def save(job: Job, answer: Sequence[Snapshot]) -> bytes | None:
     """The kernels and layouts, for the store. Small arrays go into the cache."""
-    if sum(map(len, job.plan.kernels)) > _LARGEST_KERNEL_BYTES:
+    if job.loan or sum(map(len, job.plan.kernels)) > _LARGEST_KERNEL_BYTES:
         return None
     key = None
     if sum(array.nbytes for array in (*job.contents.values(), *answer)) <= LARGEST_DATA_BYTES:
-        data = pickle.dumps((job.contents, answer), protocol=5)
+        contents = {digest: content.whole() for digest, content in job.contents.items()}
+        data = pickle.dumps((contents, [array.whole() for array in answer]), protocol=5)
         key = f"data-{xxhash.xxh3_128_hexdigest(data)}"
         Cache().put(key, data)
     return pickle.dumps({"version": VERSION, "plan": dataclasses.asdict(job.plan), "data": key}, 5)

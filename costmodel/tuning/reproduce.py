@@ -11,8 +11,10 @@ from ..errors import SetupError, StoreError, TrialFailure, explain
 from ..measure.contract import Contract
 from ..measure.job import Job
 from ..measure.referee import Referee
+from ..measure.snapshots import Snapshot
 from ..measure.statistics import Estimate, estimate
 from ..measure.timing import Lane, race
+from ..processes import SharedFile
 from ..store import StoredWinner
 from ..targets import Target, properties_of
 from . import replay
@@ -40,14 +42,19 @@ class Reproduction:
 def reproduce(winner: StoredWinner) -> Reproduction:
     """This runs the code that the store holds."""
     if winner.replay is None:
-        raise StoreError("this winner's kernel was too large to store; run its script again")
+        is_isolated = winner.problem.context["contract"].get("isolate", True)
+        cause = "was too large to store" if is_isolated else "ran on its caller's own arrays"
+        raise StoreError(f"this winner's kernel {cause}; run its script again")
     saved = replay.load(winner.replay)
     plan, then = saved.plan, winner.details
     arrays = [slot.view(saved.contents[plan.regions[slot.region].digest]) for slot in plan.slots]
     kernels = _load_kernels(plan.kernels, arrays, then)
-    job = Job(kernels, plan, saved.contents, [kernel.identity() for kernel in kernels], "")
+    file = SharedFile()
+    contents = {digest: Snapshot.of(content, file) for digest, content in saved.contents.items()}
+    job = Job(kernels, plan, contents, [kernel.identity() for kernel in kernels], "")
     contract = Contract(**winner.problem.context["contract"])
-    referee = Referee(contract, tuple(saved.answer) if saved.answer else None)
+    uses_tf32 = then["contract"].get("tf32", False)
+    referee = Referee(contract, tuple(saved.answer) if saved.answer else None, uses_tf32)
     station = LocalStation(plan.device)
     target = station.target
     entry, now = Entry(winner.config, job=job), None

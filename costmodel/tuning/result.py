@@ -1,6 +1,5 @@
 """What a tuning call returns."""
 
-import contextlib
 import functools
 import math
 from collections.abc import Sequence
@@ -36,12 +35,11 @@ class Launcher:
         self._device, self._uses_torch = device, uses_torch
 
     def __call__(self, stream: Any) -> None:
-        context: contextlib.AbstractContextManager[None] = contextlib.nullcontext()
-        if self._device != "cpu":
-            index = device_index(self._device)
-            context = cuda.on_stream(stream, index, uses_torch=self._uses_torch)
-        with context:
+        if self._device == "cpu":
             self._launch()
+        else:
+            index = device_index(self._device)
+            cuda.launch_on(index, stream, self._uses_torch, lambda _: self._launch())
 
     @functools.cached_property
     def _launch(self) -> Launch:

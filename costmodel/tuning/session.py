@@ -55,6 +55,7 @@ class Session:
         self.first, job = probe(factory, first_guesses(self.space, shape), contract)
         self.problem = problem_of(self.first, job, check_name(name), fields, contract)
         self.device = job.plan.device
+        self._snapshots = job.contents  # while they live, no later job copies the same arrays
         self.station = station or LocalStation(self.device)
         named = self.problem.shape | check_shape(labels if shape is None else None)
         self.problem = dataclasses.replace(self.problem, target=self.station.target, shape=named)

@@ -33,6 +33,10 @@ class Vetting:
             if not is_pair or not callable(case[0]) or case[1] is None:
                 raise TypeError("also_check must be a list of (factory, reference) pairs")
             self._cases.append((case[0], Referee(contract, case[1])))
+        if sanitize and not contract.isolate:
+            raise ValueError(
+                "a sanitizer needs a process of its own, which isolate=False rules out"
+            )
         self._sanitizers = sanitizers(device) if sanitize else []
 
     def validate(self, config: Any) -> None:
@@ -67,7 +71,7 @@ class Vetting:
                 sanitize=True,
             )
             with bench.stopwatch("check"), contextlib.closing(runner):
-                runner.check(program, 0, ())
+                runner.check(program, 0)
                 runner.finish()
 
 
@@ -76,4 +80,4 @@ def _build(bench: Bench, builder: JobBuilder, job: Job) -> Program:
         [build] = builder.build_jobs([job])
     if build.failure:
         raise build.failure
-    return Program(job.plan, job.contents, build.binaries)
+    return Program.of(job, build.binaries)

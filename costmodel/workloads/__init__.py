@@ -20,4 +20,12 @@ def workload(name: str) -> Workload:
     return import_module(f".{_MODULES[name]}", __name__).WORKLOAD
 
 
-__all__ = ["CUTILE", "FOR_GPU", "NAMES", "Case", "Workload", "workload"]
+def installed(name: str) -> Workload:
+    """A bundled workload. Raises `SetupError` if its library or its compiler is missing."""
+    chosen = workload(name)
+    case = chosen.case(**dict.fromkeys(chosen.shapes[0], 64))
+    case.factory(chosen.default).toolchain()
+    return chosen
+
+
+__all__ = ["CUTILE", "FOR_GPU", "NAMES", "Case", "Workload", "installed", "workload"]

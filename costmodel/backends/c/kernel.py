@@ -57,7 +57,7 @@ class CKernel(SourceKernel):
         arguments = convert(self.entry, library.parameters_of(binary), self.args)
         return functools.partial(library.load(binary, self.entry), *arguments)
 
-    def run(self, memo: dict[Any, Any]) -> None:
+    def run(self, memo: dict[Any, Any], stream: Any = None) -> None:
         last = memo.get("last")
         if last is None or last[0] != self._given:
             binary = self._built(memo, repr(self.identity()))

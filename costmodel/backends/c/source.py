@@ -36,7 +36,7 @@ class SourceKernel(Kernel):
         returns: Any = None,
     ) -> None:
         if type(args) is tuple:
-            self.args, self.returns, self._roles = args, returns, (outputs, inouts, scratch, zeroed)
+            self.args, self.returns, self.roles = args, returns, (outputs, inouts, scratch, zeroed)
         else:
             super().__init__(args, outputs, inouts, scratch, zeroed, returns)
         self._given = source, entry, {**defines} if defines else None, flags and copy.copy(flags)

@@ -1,6 +1,8 @@
 """The description of a CUDA C++ kernel."""
 
+import copy
 import ctypes
+import functools
 import math
 import os
 import re
@@ -14,13 +16,15 @@ from ...errors import TrialFailure
 from ...values import is_number, whole_number
 from .. import binary as binaries
 from .. import cubin
-from ..base import Builder, Launch
+from ..base import Builder, Kernel, Launch
 from ..c.arguments import convert
 from ..c.prototype import Parameter
 from ..c.source import SourceKernel
+from ..launching import Function, remember
 from . import nvrtc
 
 _ENTRY = re.compile(r"[A-Za-z_][\w:]*(<[\w\s:,<>()*+\-.]*>)?", re.ASCII)
+_is_entry = functools.lru_cache(maxsize=256)(_ENTRY.fullmatch)
 _FAST_MATH = re.compile(r"--?(use_fast_math|ftz=true|prec-(div|sqrt)=false)")
 
 
@@ -41,16 +45,25 @@ class CudaKernel(SourceKernel):
         shared_bytes: int = 0,
         defines: Mapping[str, Any] | None = None,
         flags: Sequence[str] | str = (),
-        **args_and_roles: Any,
+        args: Sequence[Any] = (),
+        outputs: Any = (),
+        inouts: Any = (),
+        scratch: Any = (),
+        zeroed: Any = (),
+        returns: Any = None,
     ) -> None:
-        if not isinstance(entry, str) or not _ENTRY.fullmatch(entry):
+        if not isinstance(entry, str) or not _is_entry(entry):
             raise ValueError(f"entry must be a C++ name, such as 'scale<float>', not {entry!r}")
-        super().__init__(source, entry, defines=defines, flags=flags, **args_and_roles)
+        Kernel.__init__(self, args, outputs, inouts, scratch, zeroed, returns)
+        self._given = source, entry, {**defines} if defines else None, flags and copy.copy(flags)
         self.grid, self.block = (
             cubin.as_extents("grid", grid, 0),
             cubin.as_extents("block", block, 1),
         )
-        self.shared_bytes = whole_number("shared_bytes", shared_bytes, least=0)
+        is_plain = type(shared_bytes) is int and shared_bytes >= 0
+        self.shared_bytes = (
+            shared_bytes if is_plain else whole_number("shared_bytes", shared_bytes, least=0)
+        )
 
     @property
     def name(self) -> str:
@@ -74,7 +87,7 @@ class CudaKernel(SourceKernel):
     def build(self, builder: Builder) -> bytes:
         options = self._options() + ["-lineinfo"] * builder.sanitize
         job = (self.source, self.entry, options, builder.target.arch)
-        key = [self._code(), nvrtc.version(), *job[2:]]
+        key = [self._code(), nvrtc.version(), nvrtc.FORMAT, *job[2:]]
         binary = builder.cached(key, lambda: builder.call(nvrtc.compile_source, *job))
         self._values(binary)
         cubin.refuse_if_too_large(self.resources(binary), builder.target, self.grid, self.block)
@@ -85,28 +98,43 @@ class CudaKernel(SourceKernel):
         shared_bytes = found["shared_bytes"] + self.shared_bytes
         return found | {"shared_bytes": shared_bytes, "threads": math.prod(self.block)}
 
-    def bind(self, binary: bytes) -> Launch:
-        kernel = binaries.code(binary), binaries.about(binary)["symbol"]
-        return cubin.bind(*kernel, self.grid, self.block, self.shared_bytes, self._values(binary))
+    def uses_tf32(self, binary: bytes) -> bool:
+        return bool(binaries.about(binary)["tf32"])
 
-    def run(self, memo: dict[Any, Any]) -> None:
-        self.bind(self._built(memo, repr(self._given)))()
+    def bind(self, binary: bytes) -> Launch:
+        return self._function(binary).bind(self.grid, self.block, self.shared_bytes)
+
+    def run(self, memo: dict[Any, Any], stream: Any = None) -> None:
+        for given, function in memo.get(Function, ()):
+            if given == self._given and function.relaunch(
+                self.args, self.grid, self.block, self.shared_bytes, stream
+            ):
+                return
+        function = self._function(self._built(memo, repr(self._given)))
+        remember(memo, (self._given, function))
+        function.launch(self.grid, self.block, self.shared_bytes, stream)
 
     def recipe(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
         positional, keywords = super().recipe()
         return positional, keywords | self.launch_settings()
 
+    def _function(self, binary: bytes) -> Function:
+        kernel = binaries.code(binary), binaries.about(binary)["symbol"]
+        places = {position: position for position in range(len(self.args))}
+        return Function(*kernel, self.args, self._values(binary), places)
+
     def _values(self, binary: bytes) -> list[Any]:
         parameters = [Parameter(*fields) for fields in binaries.about(binary)["parameters"]]
-        args = list(self.args)
+        args, halves = list(self.args), {}
         for position, (parameter, value) in enumerate(zip(parameters, args, strict=False)):
             if parameter[1:] in (("float16", 0), ("bfloat16", 0)) and is_number(value):
-                args[position] = np.array(value, dtype_named(parameter.element)).view("u2").item()
-                parameters[position] = parameter._replace(element="uint16")
+                bits = np.array(value, dtype_named(parameter.element)).tobytes()
+                halves[position] = (ctypes.c_byte * 2).from_buffer_copy(bits)
+                args[position], parameters[position] = 0, parameter._replace(element="uint16")
         try:
             values = convert(self.entry, parameters, args)
         except TypeError as error:
             raise TrialFailure("compile_error", str(error)) from error
         if any(isinstance(value, ctypes.Array | ctypes.c_char_p) for value in values):
             raise TrialFailure("compile_error", "a GPU cannot read a list or a string on the host")
-        return values
+        return [halves.get(position, value) for position, value in enumerate(values)]

@@ -12,6 +12,7 @@ from ...errors import SetupError, TrialFailure, import_extra
 from .. import binary
 from ..c import prototype
 
+FORMAT = 2  # of what `compile_source` gives, which is cached
 # The compiler spells out the entry's type in the name of this function, with no typedef left.
 _PROBE = "costmodel_signature"
 _ELEMENTS = {"__half": "_Float16", "__nv_bfloat16": "__bf16"}
@@ -43,10 +44,18 @@ def compile_source(source: str, entry: str, options: Sequence[str], arch: str) -
             log = nvrtc.getProgramLog(program).strip()
             raise TrialFailure("compile_error", log or str(error)) from None
         symbol, signature = (nvrtc.getLoweredName(program, name) for name in (entry, probe))
-        about = {"symbol": symbol, "parameters": _parameters(signature)}
+        about: dict[str, Any] = {"symbol": symbol, "parameters": _parameters(signature)}
+        about["tf32"] = _uses_tf32(nvrtc.getPTX(program).decode(), symbol)
         return binary.pack(about, bytes(nvrtc.getCUBIN(program)))
     finally:
         nvrtc.destroyProgram(program)
+
+
+def _uses_tf32(ptx: str, symbol: str) -> bool:
+    """The source's other kernels do not count, though functions that it may call do."""
+    parts = re.split(r"(?=\.entry |\.func )", ptx)
+    own = (p for p in parts if not p.startswith(".entry ") or p.startswith(f".entry {symbol}("))
+    return any(re.search(r"mma\S*\.tf32", part) for part in own)
 
 
 def _library() -> Any:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import sys
 import typing
 from types import FunctionType
 from typing import Any
@@ -13,7 +14,7 @@ SUPPORTED = ("1.9.",)
 
 
 def tile() -> Any:
-    ct = import_extra("cuda.tile", "cutile")
+    ct = sys.modules.get("cuda.tile") or import_extra("cuda.tile", "cutile")
     if not ct.__version__.startswith(SUPPORTED):
         wanted = " or ".join(f"{release}x" for release in SUPPORTED)
         raise SetupError(f"cuda-tile {ct.__version__} is installed, but costmodel needs {wanted}")
@@ -65,6 +66,18 @@ def reduce_kernel(kernel: Any) -> tuple[Any, ...]:
     # Annotations that are strings name globals that do not travel, so they are resolved here.
     portable = nameless_copy(function, typing.get_type_hints(function, include_extras=True))
     return rebuild_kernel, (portable, hints_of(kernel))
+
+
+def compile_for_gpu(kernel: Any, signature: Any, arch: str) -> tuple[bytes, bool]:
+    """The cubin, and whether any of its values is a tfloat32."""
+    from cuda.tile._compile import compile_tile
+
+    options = kernel._compiler_options
+    done = compile_tile(
+        kernel._annotated_function, [signature], arch, options, return_final_ir=True
+    )
+    results = (result for op in done.final_ir[0].traverse() for result in op.result_vars)
+    return bytes(done.cubin), any("tfloat32" in str(result.get_type()) for result in results)
 
 
 def rebuild_kernel(function: FunctionType, hints: dict[str, Any]) -> Any:

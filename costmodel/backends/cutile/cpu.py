@@ -67,6 +67,9 @@ class CpuBackend(TileBackend):
         code = builder.cached(key, lambda: compiler.compile_source(source, _FLAGS, builder)[0])
         return binaries.pack(program, code)
 
+    def uses_tf32(self, binary: bytes) -> bool:
+        return bool(binaries.about(binary)["tf32"])
+
     def bind(
         self, binary: bytes, grid: Grid, kernel: Any, args: Sequence[Any], options: Options
     ) -> Launch:
@@ -106,8 +109,9 @@ def _translate(kernel: Any, arguments: Sequence[Any]) -> bytes:
     from ...compiler import adapter as lowering
     from ...compiler import translate
 
-    program = translate(lowering.lower(kernel, signature.for_cpu(kernel, arguments)))
-    return json.dumps(dataclasses.asdict(program)).encode()
+    function = lowering.lower(kernel, signature.for_cpu(kernel, arguments))
+    tf32 = any(value.dtype == "tfloat32" for op in function.body.walk() for value in op.results)
+    return json.dumps(dataclasses.asdict(translate(function)) | {"tf32": tf32}).encode()
 
 
 def _head(grid: Grid, options: Options) -> tuple[int, ...]:

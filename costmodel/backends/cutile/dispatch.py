@@ -68,31 +68,30 @@ def launch(
     grid: Sequence[int] | int, kernel: Any, args: Sequence[Any], *, stream: Any = None
 ) -> None:
     """Run a `@ct.kernel` once, where its arrays live. On the CPU it has ended on return."""
-    if not (type(grid) is tuple and 0 < len(grid) < 4 and _is_plain(grid)):
-        grid = as_grid(grid)
+    extents = as_grid(grid)
     if not isinstance(args, tuple | list):
         raise TypeError(f"args must be a tuple of arguments, not {type(args).__name__}")
     first = args[0] if args else None
     if not _Settings.backend and (type(first) is np.ndarray or getattr(first, "is_cpu", False)):
-        return BUILT_IN["cpu"].launch(grid, kernel, args, _Settings.options)
+        return BUILT_IN["cpu"].launch(extents, kernel, args, _Settings.options)
     layouts = [layout_of(array) for array in arrays_in(args)]
     devices = {layout.device for layout in layouts}
-    backend = backend_for(devices)
+    backend = _Settings.backend or backend_for(devices)
     adapter.check_kernel(kernel)
     backend.check_devices(devices)
     if not (gpus := devices - {"cpu"}):
-        return backend.launch(grid, kernel, args, _Settings.options)
+        return backend.launch(extents, kernel, args, _Settings.options)
     uses_torch = any(layout.is_torch for layout in layouts)
-    with cuda.on_stream(stream, device_index(min(gpus)), uses_torch=uses_torch):
-        backend.launch(grid, kernel, args, _Settings.options)
+    job = extents, kernel, args, _Settings.options
+    cuda.launch_on(device_index(min(gpus)), stream, uses_torch, lambda _: backend.launch(*job))
 
 
 def backend_for(devices: set[str]) -> TileBackend:
-    return _Settings.backend or BUILT_IN["cuda" if devices - {"cpu"} else "cpu"]
+    return BUILT_IN["cuda" if devices - {"cpu"} else "cpu"]
 
 
-def current_options() -> Options:
-    return _Settings.options
+def settings() -> tuple[TileBackend | None, Options]:
+    return _Settings.backend, _Settings.options
 
 
 def named(backend: Any) -> TileBackend:
@@ -101,14 +100,6 @@ def named(backend: Any) -> TileBackend:
     if not isinstance(backend, str) or backend not in _backends:
         raise ValueError(f"there is no backend {backend!r}; choose from {', '.join(_backends)}")
     return _backends[backend]
-
-
-def _is_plain(grid: tuple[int, ...]) -> bool:
-    """A quick yes for nearly every grid."""
-    for extent in grid:  # noqa: SIM110, as a generator would cost a tenth of a launch
-        if type(extent) is not int or not 0 <= extent < 2**20:
-            return False
-    return True
 
 
 def _change(setting: str, value: Any) -> _Undo:

@@ -10,6 +10,8 @@ from ..base import Builder, Launch
 from . import adapter, signature
 from .protocol import Grid, Options, TileBackend
 
+_TF32_MARK = b"\0uses tfloat32"  # after the cubin's end, where no reader of it looks
+
 
 class GpuBackend(TileBackend):
     def launch(self, grid: Grid, kernel: Any, args: Sequence[Any], options: Options) -> None:
@@ -28,10 +30,13 @@ class GpuBackend(TileBackend):
     def build(self, kernel: Any, args: Sequence[Any], builder: Builder) -> bytes:
         # The cubin also lands in cuTile's own disk cache, which is where `ct.launch` finds it.
         arguments = signature.without_data(tuple(args))
-        binary = builder.call(signature.compile_cubin, kernel, arguments, builder.target.arch)
+        binary = builder.call(_compile, kernel, arguments, builder.target.arch)
         # Its warps trade registers with each other, so their count per thread is no limit.
         cubin.refuse_if_too_large(cubin.resources_of(binary) | {"registers": 0}, builder.target)
         return binary
+
+    def uses_tf32(self, binary: bytes) -> bool:
+        return binary.endswith(_TF32_MARK)
 
     def bind(
         self, binary: bytes, grid: Grid, kernel: Any, args: Sequence[Any], options: Options
@@ -41,3 +46,8 @@ class GpuBackend(TileBackend):
         launch, current_stream = adapter.tile().launch, cuda.cupy().cuda.get_current_stream
         arguments = tuple(args)
         return lambda: launch(current_stream().ptr, grid, kernel, arguments)
+
+
+def _compile(kernel: Any, arguments: Sequence[Any], arch: str) -> bytes:
+    code, uses_tf32 = adapter.compile_for_gpu(kernel, signature.for_gpu(kernel, arguments), arch)
+    return code + _TF32_MARK * uses_tf32

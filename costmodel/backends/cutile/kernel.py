@@ -1,16 +1,21 @@
 """The description of a cuTile kernel."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from ... import cuda
 from ...arrays import arrays_in, layout_of
 from ...targets import Target
 from ...values import digest
 from .. import cubin
 from ..base import Builder, Kernel, Launch
-from ..identity import describe
+from ..identity import describe, sketch
 from . import adapter, dispatch, packing, signature
 from .protocol import Options, TileBackend, as_grid
+
+_GPU = dispatch.BUILT_IN["cuda"]
+_valid_hints: set[str] = set()
 
 
 class CuTileKernel(Kernel):
@@ -28,17 +33,46 @@ class CuTileKernel(Kernel):
         hints: Mapping[str, Any] | None = None,
         backend: str | TileBackend | None = None,
         options: Options | None = None,
-        **args_and_roles: Any,
+        args: Sequence[Any] = (),
+        outputs: Any = (),
+        inouts: Any = (),
+        scratch: Any = (),
+        zeroed: Any = (),
+        returns: Any = None,
     ) -> None:
         adapter.check_kernel(kernel)
-        super().__init__(**args_and_roles)
+        Kernel.__init__(self, args, outputs, inouts, scratch, zeroed, returns)
         self.grid = as_grid(grid)
-        self.kernel = kernel.replace_hints(**hints) if hints else kernel
+        # Under @autotune one is made for every call, so the rest is worked out only when needed.
+        chosen, current = dispatch.settings()
+        self._given = (
+            kernel,
+            {**hints} if hints else None,
+            dispatch.named(backend) if backend else chosen,
+        )
+        self.options = current if options is None else dict(options)
+        if hints and (text := repr(hints)) not in _valid_hints:
+            self.kernel = kernel.replace_hints(**hints)
+            _valid_hints.add(text)
+
+    @functools.cached_property
+    def kernel(self) -> Any:
+        kernel, hints, _ = self._given
+        return kernel.replace_hints(**hints) if hints else kernel
+
+    @functools.cached_property
+    def backend(self) -> TileBackend:
         devices = {layout_of(array).device for array in arrays_in(self.args)}
-        self.backend = dispatch.named(backend) if backend else dispatch.backend_for(devices)
-        # On a GPU the build reaches the launch through cuTile's cache on the same host.
-        self.is_portable = self.backend is not dispatch.BUILT_IN["cuda"]
-        self.options = dict(dispatch.current_options() if options is None else options)
+        return self._given[2] or dispatch.backend_for(devices)
+
+    @property
+    def is_portable(self) -> bool:  # type: ignore[override]
+        """On a GPU the build reaches the launch through cuTile's cache on the same host."""
+        return self.backend is not _GPU
+
+    @property
+    def picks_streams(self) -> bool:  # type: ignore[override]
+        return self.backend not in dispatch.BUILT_IN.values()
 
     @property
     def name(self) -> str:
@@ -46,7 +80,7 @@ class CuTileKernel(Kernel):
 
     def identity(self) -> dict[str, Any]:
         function = adapter.function_of(self.kernel)
-        settings = adapter.hints_of(self.kernel) | self.options
+        settings = adapter.hints_of(self.kernel) | dict(self.options)
         return {
             "source": digest(describe([function, function.__annotations__])),
             "grid": self.grid,
@@ -56,11 +90,13 @@ class CuTileKernel(Kernel):
     def launch_settings(self) -> dict[str, Any]:
         is_built_in = self.backend in dispatch.BUILT_IN.values()
         return (
-            {"grid": self.grid, "options": repr(self.options)} if is_built_in else self.identity()
+            {"grid": self.grid, "options": repr(dict(self.options))}
+            if is_built_in
+            else self.identity()
         )
 
     def resources(self, binary: bytes) -> dict[str, int]:
-        return cubin.resources_of(binary) if self.backend is dispatch.BUILT_IN["cuda"] else {}
+        return cubin.resources_of(binary) if self.backend is _GPU else {}
 
     def estimate(self, target: Target) -> float | None:
         from ...compiler.adapter import lower
@@ -82,20 +118,41 @@ class CuTileKernel(Kernel):
     def build(self, builder: Builder) -> bytes:
         return self.backend.build(self.kernel, self.args, builder)
 
+    def uses_tf32(self, binary: bytes) -> bool:
+        return self.backend.uses_tf32(binary)
+
     def bind(self, binary: bytes) -> Launch:
         return self.backend.bind(binary, self.grid, self.kernel, self.args, self.options)
 
-    def run(self, memo: dict[Any, Any]) -> None:
-        # Builds are kept by kernel object, and a factory may make a new one for every call.
+    def run(self, memo: dict[Any, Any], stream: Any = None) -> None:
         last = memo.get(CuTileKernel)
-        if not last or last[0] is not self.kernel:
-            code = adapter.function_of(self.kernel), adapter.hints_of(self.kernel)
-            described = describe([*code, code[0].__annotations__])
-            if not last or last[1] != described:
-                last = memo[CuTileKernel] = self.kernel, described
-        self.backend.launch(self.grid, last[0], self.args, self.options)
+        if last is None or last[0] != self._given:
+            backend = last[2] if last and last[0][2] is self._given[2] else self.backend
+            last = memo[CuTileKernel] = self._given, self._kept(memo), backend
+        _, kernel, backend = last
+        if backend is _GPU:
+            if 0 not in self.grid:
+                adapter.tile().launch(stream, self.grid, kernel, self.args)
+        elif stream is None:
+            backend.launch(self.grid, kernel, self.args, self.options)
+        else:
+            cuda.on_stream(stream, backend.launch, self.grid, kernel, self.args, self.options)
+
+    def _kept(self, memo: dict[Any, Any]) -> Any:
+        """Builds are kept by kernel object, and a factory may make a new one for every call."""
+        given, hints, _ = self._given
+        function = adapter.function_of(given)
+        code = sketch(function) or describe([function, function.__annotations__])
+        key, last = (code, adapter.hints_of(given), hints), memo.get("kernel")
+        if last is None or last[0] != key:
+            last = memo["kernel"] = key, self.kernel
+        return last[1]
 
     def recipe(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
         names = {id(backend): name for name, backend in dispatch.BUILT_IN.items()}
         backend = names.get(id(self.backend), self.backend)
-        return (self.kernel,), {"grid": self.grid, "backend": backend, "options": self.options}
+        return (self.kernel,), {
+            "grid": self.grid,
+            "backend": backend,
+            "options": dict(self.options),
+        }

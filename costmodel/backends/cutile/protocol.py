@@ -36,6 +36,10 @@ class TileBackend(ABC):
         """Compile ahead of the timing, in parallel with other configs."""
         return b""
 
+    def uses_tf32(self, binary: bytes) -> bool:
+        """Whether what `build` gave computes in tfloat32, which loosens the default tolerance."""
+        return False
+
     def bind(
         self, binary: bytes, grid: Grid, kernel: Any, args: Sequence[Any], options: Options
     ) -> Launch:
@@ -44,6 +48,12 @@ class TileBackend(ABC):
 
 
 def as_grid(grid: Sequence[int] | int) -> Grid:
+    if type(grid) is tuple and 0 < len(grid) < 4:  # a quick yes for nearly every grid
+        for extent in grid:
+            if type(extent) is not int or not 0 <= extent < 2**20:
+                break
+        else:
+            return grid
     extents = grid if isinstance(grid, Sequence) else (grid,)
     if not 1 <= len(extents) <= 3:
         raise ValueError(f"grid must have one to three dimensions, not {grid!r}")

@@ -4,7 +4,6 @@ If the two ever differ, the launch only compiles again: results stay right.
 """
 
 import dataclasses
-import io
 from collections.abc import Sequence
 from typing import Any
 
@@ -36,12 +35,8 @@ class _Record:
     fields: list[Any]
 
 
-def compile_cubin(kernel: Any, arguments: Sequence[Any], arch: str) -> bytes:
-    from cuda.tile import compilation
-
-    cubin, signature = io.BytesIO(), _signature_of(kernel, arguments, _DIVISOR)
-    compilation.export_kernel(kernel, [signature], cubin, gpu_code=arch, output_format="cubin")
-    return cubin.getvalue()
+def for_gpu(kernel: Any, arguments: Sequence[Any]) -> Any:
+    return _signature_of(kernel, arguments, _DIVISOR)
 
 
 def for_cpu(kernel: Any, arguments: Sequence[Any]) -> Any:

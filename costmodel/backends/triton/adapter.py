@@ -1,6 +1,8 @@
 """All that depends on Triton's private names: its specialisation, compiler and launch ABI."""
 
 import ctypes
+import re
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from types import FunctionType
@@ -14,10 +16,11 @@ from .. import binary
 from ..shipping import nameless_copy
 
 _FLOATS = {"fp16": "float16", "bf16": "bfloat16", "fp32": "float32", "fp64": "float64"}
+_TF32_DOT = re.compile(r"inputPrecision = tf32 .*xf32> \*")
 
 
 def triton() -> Any:
-    return import_extra("triton", "triton")
+    return sys.modules.get("triton") or import_extra("triton", "triton")
 
 
 def check_kernel(kernel: Any) -> None:
@@ -46,6 +49,9 @@ def is_users_kernel(value: Any) -> bool:
 def named(kernel: Any, args: Sequence[Any], meta: Mapping[str, Any]) -> dict[str, Any]:
     """The kernel's parameters by name. What is left of `meta` are options, such as `num_warps`."""
     own = {name: value for name, value in meta.items() if name in kernel.arg_names}
+    arguments = dict(zip(kernel.arg_names, args, strict=False))
+    if list(own) == kernel.arg_names[len(args) :] and len(arguments) == len(args):
+        return arguments | own  # as below, in a tenth of the time
     bound = kernel.signature.bind(*args, **own)
     bound.apply_defaults()
     return dict(bound.arguments)
@@ -102,6 +108,8 @@ def compile_kernel(
         "threads": 32 * about.num_warps,
         "shared_bytes": about.shared,
         "scratch_bytes": about.global_scratch_size,
+        # `tf32x3` also runs on those units, but is as exact as float32.
+        "tf32": bool(_TF32_DOT.search(compiled.asm["ttir"])) and "tf32" in compiled.asm["ptx"],
     }
     return binary.pack(summary, compiled.asm["cubin"])
 
@@ -131,8 +139,10 @@ def values_of(types: Sequence[Any], arguments: Sequence[Any]) -> Iterator[Any]:
             yield ctypes.c_void_p(value if isinstance(value, int) else layout_of(value).address)
         elif kind != "constexpr":
             name = _FLOATS.get(kind) or f"{'u' * (kind[0] == 'u')}int{max(8, int(kind[1:]))}"
-            content = np.array(value, dtype_named(name)).tobytes()
-            yield (ctypes.c_char * len(content)).from_buffer_copy(content)
+            content = np.array(value, dtype_named(name))
+            is_half = kind in ("fp16", "bf16")
+            ctype = ctypes.c_byte * 2 if is_half else np.ctypeslib.as_ctypes_type(content.dtype)
+            yield ctype.from_buffer_copy(content.tobytes())
 
 
 def _mapped(change: Callable[[Any], Any], items: tuple[Any, ...]) -> tuple[Any, ...]:

@@ -1,19 +1,18 @@
 """The description of a Triton kernel."""
 
 import ctypes
-import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
-from ... import cuda
 from ...arrays import arrays_in
 from ...values import fields_of, normalise
 from .. import binary as binaries
 from .. import cubin
 from ..base import Builder, Kernel, Launch
+from ..launching import Function, remember
 from . import adapter
+
+_PLAIN = {int, float, bool, str, type(None)}
 
 
 class TritonKernel(Kernel):
@@ -35,9 +34,12 @@ class TritonKernel(Kernel):
         super().__init__(**args_and_roles)
         if getattr(meta, "pre_hook", None):
             raise ValueError("a Config's pre_hook is not run; clear arrays with zeroed= or a Call")
-        fields: Mapping[str, Any] = {} if meta is None else fields_of(meta)
+        fields: Mapping[str, Any] = (
+            meta if type(meta) is dict else {} if meta is None else fields_of(meta)
+        )
         self.kernel, self.meta = kernel, {name: fields[name] for name in fields}
-        if any(True for _ in arrays_in(self.meta)):
+        is_plain = _PLAIN.issuperset(map(type, self.meta.values()))
+        if not is_plain and any(True for _ in arrays_in(self.meta)):
             raise ValueError("arrays belong in args, not in meta")
         if callable(grid):
             grid = grid(self.meta | self._arguments())
@@ -74,24 +76,46 @@ class TritonKernel(Kernel):
         shared_bytes = found["shared_bytes"] + about["shared_bytes"]
         return found | {"shared_bytes": shared_bytes, "threads": about["threads"]}
 
+    def uses_tf32(self, binary: bytes) -> bool:
+        return bool(binaries.about(binary)["tf32"])
+
     def bind(self, binary: bytes) -> Launch:
-        about, scratch = binaries.about(binary), None
-        if about["scratch_bytes"]:
-            scratch = cuda.cupy().empty(about["scratch_bytes"] * math.prod(self.grid), np.uint8)
-        values = list(adapter.values_of(about["types"], list(self._arguments().values())))
-        values += [
-            ctypes.c_void_p(None if scratch is None else scratch.data.ptr),
-            ctypes.c_void_p(),
-        ]
-        block, kernel = (about["threads"], 1, 1), (binaries.code(binary), about["symbol"])
-        launch = cubin.bind(*kernel, self.grid, block, about["shared_bytes"], values)
-        return lambda _alive=scratch: launch()  # type: ignore[misc]
+        function, block, shared_bytes = self._function(binary)
+        return function.bind(self.grid, block, shared_bytes)
+
+    def run(self, memo: dict[Any, Any], stream: Any = None) -> None:
+        for kernel, meta, function, block, shared_bytes in memo.get(Function, ()):
+            is_same = kernel is self.kernel and meta == self.meta
+            if is_same and function.relaunch(self.args, self.grid, block, shared_bytes, stream):
+                return
+        kinds = adapter.specialisation(self.kernel, self._arguments())
+        binary = self._built(memo, repr([self.identity() | {"grid": None}, kinds]))
+        function, block, shared_bytes = self._function(binary)
+        remember(memo, (self.kernel, self.meta, function, block, shared_bytes))
+        function.launch(self.grid, block, shared_bytes, stream)
 
     def recipe(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
         return (self.kernel,), {"grid": self.grid, "meta": self.meta}
 
-    def _specialisation(self) -> Any:
-        return adapter.specialisation(self.kernel, self._arguments())
+    def _function(self, binary: bytes) -> tuple[Function, cubin.Extents, int]:
+        """With its block and its dynamic shared memory."""
+        about, values, places = binaries.about(binary), [], {}  # type: ignore[var-annotated]
+        for at, (kind, argument) in enumerate(
+            zip(about["types"], self._arguments().values(), strict=True)
+        ):
+            if isinstance(kind, str) and kind != "constexpr":
+                places[at] = len(values)
+            values += adapter.values_of([kind], [argument])
+        function = Function(
+            binaries.code(binary),
+            about["symbol"],
+            self.args,
+            [*values, ctypes.c_void_p(), ctypes.c_void_p()],
+            places,
+            is_specialised=True,
+            scratch_bytes=about["scratch_bytes"],
+        )
+        return function, (about["threads"], 1, 1), about["shared_bytes"]
 
     def _arguments(self) -> dict[str, Any]:
         return adapter.named(self.kernel, self.args, self.meta)

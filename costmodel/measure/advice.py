@@ -1,0 +1,45 @@
+"""Telling a failure that the worker may have caused from one that the kernel has."""
+
+import ctypes
+import mmap
+from collections.abc import Iterator
+
+from ..arrays import leaves_in
+from ..backends.call import Call
+from ..errors import TrialFailure
+from .job import Job
+
+_MS_ASYNC = 1
+_TRIED = 8  # values of each array
+_LOWEST_ADDRESS = 1 << 24
+
+
+def with_advice(failure: TrialFailure, job: Job) -> TrialFailure:
+    """It names `isolate=False` where that may help."""
+    if job.loan or failure.status in ("compile_error", "timeout"):
+        return failure
+    if "out of memory" in failure.message.lower():
+        reason = "The worker needs room for its copies of the arrays"
+    elif any(map(_is_address, _wide_integers(job))):
+        reason = "An argument seems to hold addresses, which mean nothing in the worker"
+    elif failure.status == "runtime_error" and any(isinstance(k, Call) for k in job.kernels):
+        reason = "The worker lacks what only your process has, such as an operator it registered"
+    else:
+        return failure
+    advice = f"{reason}. If that is the cause, pass isolate=False."
+    return TrialFailure(failure.status, f"{failure.message}\n{advice}")
+
+
+def _wide_integers(job: Job) -> Iterator[int]:
+    yield from (v for kernel in job.kernels for v in leaves_in(kernel.args) if type(v) is int)
+    for slot in job.plan.slots:
+        if slot.dtype.kind in "iu" and slot.dtype.itemsize == 8:
+            content = job.contents[job.plan.regions[slot.region].digest].whole()
+            yield from slot.view(content).flat[:_TRIED].tolist()
+
+
+def _is_address(value: int) -> bool:
+    """Whether this process has it mapped. CUDA reserves a GPU's addresses there too."""
+    page = ctypes.c_void_p(value - value % mmap.PAGESIZE)
+    is_in_range = _LOWEST_ADDRESS <= value < 1 << 57
+    return is_in_range and ctypes.CDLL(None).msync(page, ctypes.c_size_t(1), _MS_ASYNC) == 0

@@ -1,0 +1,135 @@
+"""What is known of torch: its streams, operators and settings. It is never imported from here."""
+
+import contextlib
+import functools
+import operator
+import pkgutil
+import sys
+from collections.abc import Callable, Mapping
+from typing import Any
+
+# Under torch.backends, with their defaults. A parent comes first, since it sets its children.
+_SWITCHES = {
+    "cudnn.allow_tf32": True,
+    "fp32_precision": "none",
+    "cuda.matmul.fp32_precision": "none",
+    "cudnn.conv.fp32_precision": "tf32",
+    "cudnn.rnn.fp32_precision": "tf32",
+    "mkldnn.matmul.fp32_precision": "none",
+    "mkldnn.conv.fp32_precision": "none",
+    "cuda.matmul.allow_fp16_reduced_precision_reduction": True,
+    "cuda.matmul.allow_bf16_reduced_precision_reduction": True,
+    "cuda.matmul.allow_fp16_accumulation": False,
+    "cudnn.enabled": True,
+    "cudnn.benchmark": False,
+    "cudnn.deterministic": False,
+    "mkldnn.enabled": True,
+}
+_ATTENTION = ("flash_sdp", "mem_efficient_sdp", "math_sdp", "cudnn_sdp")
+_DEFAULTS = {
+    "matmul_precision": "highest",
+    "default_dtype": "float32",
+    "deterministic": False,
+    "autocast cpu": None,
+    "autocast cuda": None,
+    **dict.fromkeys(_ATTENTION, True),
+    **_SWITCHES,
+}
+
+
+def loaded() -> Any:
+    """torch, if this process has imported it."""
+    return sys.modules.get("torch")
+
+
+def is_tensor(value: Any) -> bool:
+    return isinstance(value, getattr(loaded(), "Tensor", ()))
+
+
+def stream_reader() -> Callable[[int], int]:
+    """From a GPU's index to its current stream's handle. The public way builds an object."""
+    return loaded()._C._cuda_getCurrentRawStream
+
+
+@functools.lru_cache(maxsize=256)
+def stream_of(handle: int, index: int) -> Any:
+    streams = loaded().cuda
+    return streams.ExternalStream(handle, index) if handle else streams.default_stream(index)
+
+
+def reduce_operator(value: Any) -> tuple[Any, ...] | None:
+    """`torch.ops` and what is in it do not pickle, so they travel by name."""
+    kind = type(value)
+    if kind.__module__ != "torch._ops":
+        return None
+    if kind.__name__ in ("_Ops", "_OpNamespace"):
+        return pkgutil.resolve_name, (value.__name__.replace(".", ":", 1),)
+    return (pkgutil.resolve_name, (f"torch:ops.{value}",)) if "Overload" in kind.__name__ else None
+
+
+def settings() -> dict[str, Any]:
+    """All that changes which kernels torch picks, as it stands in this thread."""
+    if not (torch := loaded()):
+        return {}
+    found: dict[str, Any] = {
+        "threads": torch.get_num_threads(),
+        "grad": torch.is_grad_enabled(),
+        "libraries": sorted(torch.ops.loaded_libraries),
+        "default_dtype": dtype_name(torch.get_default_dtype()),
+        "deterministic": torch.are_deterministic_algorithms_enabled(),
+    }
+    for device in ("cpu", "cuda"):
+        is_on = torch.is_autocast_enabled(device)
+        found[f"autocast {device}"] = (
+            dtype_name(torch.get_autocast_dtype(device)) if is_on else None
+        )
+    found |= {name: getattr(torch.backends.cuda, f"{name}_enabled")() for name in _ATTENTION}
+    # The older way to ask raises once the newer has been used, and older releases lack the newer.
+    with contextlib.suppress(RuntimeError):
+        found["matmul_precision"] = torch.get_float32_matmul_precision()
+    for name in _SWITCHES:
+        with contextlib.suppress(RuntimeError, AttributeError):
+            found[name] = operator.attrgetter(name)(torch.backends)
+    return found
+
+
+def unusual_settings(cores: int) -> dict[str, str]:
+    """Those that times depend on, where they are not as in a fresh process."""
+    now, usual = settings(), _DEFAULTS | {"threads": cores}
+    return {f"torch {n}": str(now[n]) for n in usual if now.get(n, usual[n]) != usual[n]}
+
+
+def apply(wanted: Mapping[str, Any]) -> None:
+    """Take over another process's `settings`."""
+    torch = loaded()
+    torch.set_num_threads(wanted["threads"])
+    torch.set_grad_enabled(wanted["grad"])
+    torch.set_default_dtype(getattr(torch, wanted["default_dtype"]))
+    if wanted["deterministic"]:  # the call itself imports torch's compiler, which takes seconds
+        torch.use_deterministic_algorithms(True, warn_only=True)
+    for path in wanted["libraries"]:
+        with contextlib.suppress(OSError):  # a kernel that needs it will say so
+            torch.ops.load_library(path)
+    for device in ("cpu", "cuda"):
+        if dtype := wanted[f"autocast {device}"]:
+            torch.set_autocast_enabled(device, True)
+            torch.set_autocast_dtype(device, getattr(torch, dtype))
+    for name in _ATTENTION:
+        getattr(torch.backends.cuda, f"enable_{name}")(wanted[name])
+    if (precision := wanted.get("matmul_precision", "highest")) != "highest":
+        torch.set_float32_matmul_precision(precision)
+    for name in _SWITCHES:
+        if name in wanted and settings().get(name) != wanted[name]:
+            *path, switch = name.split(".")
+            setattr(functools.reduce(getattr, path, torch.backends), switch, wanted[name])
+
+
+def multiplies_in_tf32() -> bool:
+    """Whether float32 matrix products on a GPU may drop to TF32."""
+    now = settings()
+    older = "ieee" if now.get("matmul_precision", "highest") == "highest" else "tf32"
+    return now.get("cuda.matmul.fp32_precision", older) == "tf32"
+
+
+def dtype_name(dtype: Any) -> str:
+    return str(dtype).removeprefix("torch.")
