@@ -1,4 +1,5 @@
 PYTHON ?= python3
+HOST_PYTHON ?= python3.12
 BIN := .venv/bin
 
 COMMA := ,
@@ -6,7 +7,7 @@ COMMA := ,
 IS_LINUX := $(filter Linux,$(shell uname -s))
 EXTRAS := $(if $(IS_LINUX),dev$(COMMA)gpu$(COMMA)triton,dev)$(COMMA)peers$(COMMA)ray
 
-.PHONY: demo test lint gpu-check
+.PHONY: demo test lint gpu-check gpu-kit gpu-rehearsal
 
 demo: .venv/.demo
 	$(BIN)/costmodel demo
@@ -14,9 +15,17 @@ demo: .venv/.demo
 test: .venv/.test
 	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist worksteal
 
-# With the Python that has CuPy, so that it installs nothing. PARTS="tests times ranking runs"
+# With the Python that has CuPy, so that it installs nothing. docs/gpu.md lists the PARTS.
 gpu-check:
-	PYTHONPATH=.:$$PYTHONPATH $(firstword $(wildcard $(BIN)/python) $(PYTHON)) benchmarks/gpu_check.py $(PARTS)
+	$(firstword $(wildcard $(BIN)/python) $(PYTHON)) benchmarks/gpu_check.py $(PARTS)
+
+gpu-kit: .gpu-kit/2
+
+.gpu-kit/2: pyproject.toml benchmarks/gpu_kit.py
+	$(PYTHON) benchmarks/gpu_kit.py
+
+gpu-rehearsal: gpu-kit
+	$(PYTHON) benchmarks/gpu_rehearsal.py --python $(HOST_PYTHON) $(PARTS)
 
 lint: .venv/.test
 	$(BIN)/ruff check .

@@ -6,6 +6,7 @@ the double takes some microseconds to log a launch. With launches free, only Pyt
 
 import functools
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -24,6 +25,7 @@ from tests.doubles.runtime import real_cupy
 
 SIZE, BLOCK, ONE = 1024, 256, np.float32(1)
 _CALLS, _ROUNDS = 200, 300  # a GPU's queue holds about a thousand launches
+_LONGEST_S = 20
 SOURCE = """
 extern "C" __global__ void add(const float *x, const float *y, float *out, int n, float by) {
     int i = blockIdx.x * blockDim.x + threadIdx.x;
@@ -35,14 +37,15 @@ Call = Callable[[], object]
 def microseconds(*calls: Call) -> list[float]:
     """The median of many short rounds, which the calls take in turns."""
     rounds: list[list[float]] = [[] for _ in calls]
-    for _ in range(_ROUNDS):
+    closing = time.monotonic() + _LONGEST_S
+    while len(rounds[0]) < _ROUNDS and time.monotonic() < closing:
         for call, seconds in zip(calls, rounds, strict=True):
             cuda.cupy().cuda.runtime.deviceSynchronize()
             started = time.perf_counter()
             for _ in range(_CALLS):
                 call()
             seconds.append(time.perf_counter() - started)
-    return [sorted(seconds)[_ROUNDS // 2] / _CALLS * 1e6 for seconds in rounds]
+    return [statistics.median(seconds) / _CALLS * 1e6 for seconds in rounds]
 
 
 def compare(bare: Call, factory: Callable[..., Any]) -> list[float]:

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 import costmodel as cm
-from costmodel.workloads import FOR_GPU, installed, workload
+from costmodel.workloads import FOR_GPU, workload
 
 from .doubles import host_threads
-from .helpers import build, command, finished, needs_gpu
+from .helpers import build, command, finished
 
 pytest.importorskip("cupy")
 SCALE = """
@@ -150,15 +150,3 @@ def test_doctor_skips_a_backend_whose_extra_is_missing(script):
         "ok",
         *["skipped"] * 2,
     )
-
-
-@needs_gpu
-@pytest.mark.parametrize("name", FOR_GPU)
-def test_each_workload_on_a_gpu(name):
-    try:
-        chosen = installed(name)
-    except cm.SetupError as error:
-        pytest.skip(str(error))
-    result = chosen.tune(chosen.shapes[0], k=2, baseline=chosen.default)
-    assert result.baseline.status == "ok" and result.target.kind == "gpu"
-    assert {trial.status for trial in result.trials} <= {"ok", "compile_error"}

@@ -105,6 +105,7 @@ class Stream:
     def end_capture(self):
         if not gpu.capturing.pop(self.ptr):
             raise RuntimeError("cudaErrorStreamCaptureInvalidated")
+        return SimpleNamespace(launch=lambda: None)  # the work was done as it was captured
 
 
 class _Thread(threading.local):

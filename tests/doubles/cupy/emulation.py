@@ -29,6 +29,8 @@ def install():
     sys.meta_path.insert(0, _AfterImport("cuda.tile", _emulate_cutile))
     sys.meta_path.insert(0, _AfterImport("triton", _emulate_triton))
     sys.meta_path.insert(0, _AfterImport("torch", _emulate_torch))
+    sys.meta_path.insert(0, _AfterImport("costmodel.workloads.base", _shrink_workloads))
+    sys.modules["cupy"].RawKernel = _raw_kernel
     sys.meta_path.insert(0, _AfterImport("costmodel.backends.triton", _emulate_triton_cubins))
 
 
@@ -116,7 +118,12 @@ def _emulate_cutile(ct):
 
 
 def _emulate_triton(triton):
+    from triton.runtime import interpreter
     from triton.runtime.interpreter import InterpretedFunction
+
+    # Triton 3.6 would turn a number into an array, which NumPy 2.5 refuses as a loop's bound.
+    convert = interpreter._implicit_cvt
+    interpreter._implicit_cvt = lambda value: value if type(value) is int else convert(value)
 
     def interpret(kernel, *args, grid, warmup=False, **meta):
         import torch
@@ -150,6 +157,28 @@ def _emulate_triton_cubins(backend):
 
     backend.TritonKernel.bind = bound
     backend.TritonKernel.run = lambda made, *rest: (run(made, *rest), interpret(made))
+
+
+def _raw_kernel(source, entry):
+    from costmodel import CudaKernel
+
+    memo = {}
+    return lambda grid, block, args: CudaKernel(
+        source, entry, grid=grid, block=block, args=args
+    ).run(memo, 0)
+
+
+def _shrink_workloads(base):
+    """A GPU's shapes would take the host minutes."""
+
+    def small(shapes):
+        return [{name: n if n <= 128 else 48 + n // 64 for name, n in s.items()} for s in shapes]
+
+    def make(self, *args, real=base.Workload.__init__, **fields):
+        real(self, *args, **fields)
+        vars(self).update(shapes=small(self.shapes), demo_shapes=small(self.demo_shapes))
+
+    base.Workload.__init__ = make
 
 
 def _emulate_torch(torch):

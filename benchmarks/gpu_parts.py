@@ -1,0 +1,202 @@
+"""The parts of gpu_check.py, which starts each in a process of its own."""
+
+import functools
+import gzip
+import io
+import os
+import statistics
+import subprocess
+import sys
+import time
+import traceback
+import zipfile
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import call_cost
+from common import new_home, report
+from gpu_check import MISSED
+from gpu_kit import ROOT
+
+import costmodel as cm
+from costmodel import cli, cuda
+from costmodel.backends.cutile import adapter
+from costmodel.collect import collect
+from costmodel.measure.builder import parallel_builds
+from costmodel.paths import default_store
+from costmodel.store import Store
+from costmodel.store.export import export_csv
+from costmodel.workloads import FOR_GPU, Workload, installed
+
+_RUNS_PER_SHAPE = 2  # for each core that builds
+
+
+@dataclass(frozen=True)
+class Given:
+    out: Path
+    deadline: float
+    first_shape: int
+
+    @property
+    def left_s(self) -> float:
+        return self.deadline - time.monotonic()
+
+
+# A part gives steps, so that one which breaks does not cost the rest their time on the GPU.
+Step = tuple[str, Callable[[], bool]]
+
+
+def demo(given: Given) -> Iterator[Step]:
+    def run() -> bool:
+        try:
+            cli.main(["demo"])
+        except SystemExit as ended:
+            if ended.code:
+                raise RuntimeError(ended.code) from None
+        return True
+
+    yield "the demo", run
+
+
+def tests(given: Given) -> Iterator[Step]:
+    """The backends' contract with its faults, streams and graphs; and then each workload."""
+    files = [f"tests/test_{name}.py" for name in ("backend_contract", "on_a_gpu")]
+    options = ["-v", "--tb=short", "-rs", "-m", "gpu", "-p", "no:cacheprovider"]
+    command = [sys.executable, "-m", "pytest", *options, *files]
+    yield "the GPU tests", lambda: not subprocess.check_call(command, cwd=ROOT)
+
+
+def times(given: Given) -> Iterator[Step]:
+    """Our time for a config over that of the backend's own timer."""
+
+    def compare(name: str, timer: Callable[[Any], float]) -> bool:
+        chosen = installed(name)
+        case, configs = chosen.case(**chosen.demo_shapes[0]), _search(chosen).ask(6)
+        ours = cm.rank_then_measure(case.factory, configs, reference=case.reference, store=False)
+        pairs = [(t.seconds, timer(case.factory(t.config))) for t in ours.trials if t.seconds]
+        ratio = statistics.median(own / theirs for own, theirs in pairs)
+        listed = ", ".join(f"{own * 1e6:.1f}/{theirs * 1e6:.1f}" for own, theirs in pairs)
+        return report(f"{name} times", f"{ratio:.3f} ({listed} us)", abs(ratio - 1) <= 0.03)
+
+    for name, timer in {"matmul_triton": _by_triton, "matmul_cutile": _by_cutile}.items():
+        yield name, functools.partial(compare, name, timer)
+
+
+def calls(given: Given) -> Iterator[Step]:
+    yield "a tuned CUDA call", call_cost.cuda_cpp
+    yield "a tuned cuTile call", call_cost.cutile
+
+
+def ranking(given: Given) -> Iterator[Step]:
+    """k=10 after three other shapes, against a sweep of the same configs."""
+
+    def compare(name: str, share: float) -> bool:
+        chosen, closing = installed(name), time.monotonic() + share * given.left_s
+        configs = _search(chosen)._explore(max(15, 5 * parallel_builds()))
+
+        def tune(shape: Any, part: float, **how: Any) -> cm.Result:
+            case = chosen.case(**shape)
+            how |= {
+                "reference": case.reference,
+                "budget_s": part * max(closing - time.monotonic(), 1),
+            }
+            return cm.rank_then_measure(case.factory, configs, **how)
+
+        for shape in chosen.shapes[1:6:2]:
+            tune(shape, 0.3)
+        ours = tune(chosen.demo_shapes[0], 0.4)
+        swept = tune(chosen.demo_shapes[0], 0.9, k=len(configs), store=False)
+        quality = swept.best.seconds / ours.best.seconds
+        value = (
+            f"{quality:.3f} with {len(ours.trials)} trials in {ours.cost.total_s:.1f} s, against "
+            f"{len(swept.trials)} in {swept.cost.total_s:.1f} s, some of them built already"
+        )
+        return report(f"{name} k=10", value, quality >= 0.95)
+
+    for done, name in enumerate(names := ("matmul_cuda", "matmul_triton", "matmul_cutile")):
+        yield name, functools.partial(compare, name, 1 / (len(names) - done))
+
+
+def runs(given: Given) -> Iterator[Step]:
+    """Files for data/: a shape of each workload in turn, for as long as there is time."""
+    present, longest_s = [], 0.0
+    for name in FOR_GPU:
+        yield name, lambda name=name: present.append(installed(name)) or True
+
+    def measure(chosen: Workload, index: int) -> bool:
+        shape, limit = chosen.shapes[index], _RUNS_PER_SHAPE * parallel_builds()
+        spent = collect(chosen, [shape], limit, default_store(), seed=index)
+        _export(present, given.out / f"runs-from-shape-{given.first_shape}.zip")
+        return report(f"{chosen.name}, shape {index}", f"{spent} runs", spent > 0)
+
+    for index in range(given.first_shape, max((len(w.shapes) for w in present), default=0)):
+        for chosen in (w for w in present if index < len(w.shapes)):
+            if given.left_s < 1.5 * longest_s:
+                print(f'Time is up. To go on: PARTS="runs --first-shape {index}"')
+                return
+            started = time.monotonic()
+            yield chosen.name, functools.partial(measure, chosen, index)
+            longest_s = max(longest_s, time.monotonic() - started)
+
+
+def _export(workloads: list[Workload], path: Path) -> None:
+    device, partial = cm.Target.detect().model.replace(" ", "_"), path.with_suffix(".partial")
+    with Store(default_store()) as store, zipfile.ZipFile(partial, "w") as archive:
+        for name in (chosen.name for chosen in workloads if store.problems(chosen.name)):
+            export_csv(store, text := io.StringIO(newline=""), name, details=False)
+            archive.writestr(f"{name}.{device}.csv.gz", gzip.compress(text.getvalue().encode()))
+    os.replace(partial, path)
+
+
+def _search(chosen: Workload) -> cm.Search:
+    return cm.Search(chosen.space, target=cm.Target.detect(), store=False)
+
+
+def _by_cutile(kernel: Any) -> float:
+    ct, stream = adapter.tile(), cuda.cupy().cuda.Stream()
+    found = ct.tune.exhaustive_search(
+        [0], stream, lambda _: kernel.grid, kernel.kernel, lambda _: kernel.args, quiet=True
+    )
+    return found.best.mean_us / 1e6
+
+
+def _by_triton(kernel: Any) -> float:
+    try:
+        import torch
+        import triton.testing
+
+        triton.runtime.driver.active.get_device_interface()
+    except (ImportError, RuntimeError) as error:
+        raise cm.SetupError(f"do_bench needs a CUDA build of torch ({error})") from error
+    args = [a if isinstance(a, int) else torch.from_dlpack(a) for a in kernel.args]
+    launch = functools.partial(kernel.kernel[kernel.grid], *args, **kernel.meta)
+    return triton.testing.do_bench(launch, return_mode="median") / 1e3
+
+
+def main(part: str, out: str = "", limit_s: str = "0", first_shape: str = "0") -> int | str:
+    if part == "device":
+        try:
+            print(cm.Target.detect("cuda"), cuda.driver_version())
+        except cm.SetupError as error:
+            return f"error: {error}"
+        return 0
+    given = Given(Path(out), time.monotonic() + 0.9 * float(limit_s), int(first_shape))
+    is_met, is_broken = True, False
+    with new_home():
+        for name, step in globals()[part](given):
+            try:
+                is_met &= step()
+            except cm.SetupError as error:
+                is_missing = any(words in str(error) for words in ("install", "needs a CUDA build"))
+                print(f"{'skip' if is_missing else 'FAIL'}  {name}: {error}")
+                is_broken |= not is_missing
+            except Exception:
+                print(f"FAIL  {name}: {traceback.format_exc()}")
+                is_broken = True
+    return 1 if is_broken else 0 if is_met else MISSED
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))
