@@ -25,7 +25,7 @@ def store(tmp_path, empty_cache):
 
 def test_the_store(store):
     with Store(store) as opened:
-        runs, winners, choices = list(opened.runs()), opened.winners(), opened.choices()
+        runs, winners, choices = list(opened.runs()), list(opened.winners()), opened.choices()
     assert [len(runs), len(winners), len(choices)] == [26, 5, 3]
     assert {run.config["tile"] for run in runs if run.config} == set(TILES)
 
