@@ -93,9 +93,14 @@ def settings() -> dict[str, Any]:
     return found
 
 
-def unusual_settings(cores: int) -> dict[str, str]:
+def unusual_settings(is_on_cpu: bool) -> dict[str, str]:
     """Those that times depend on, where they are not as in a fresh process."""
-    now, usual = settings(), _DEFAULTS | {"threads": cores}
+    import joblib
+
+    now, usual = settings(), dict(_DEFAULTS)
+    # Its default is the number of cores or of their threads, by how it was built.
+    if is_on_cpu and now["threads"] != joblib.cpu_count(only_physical_cores=True):
+        usual["threads"] = joblib.cpu_count()
     return {f"torch {n}": str(now[n]) for n in usual if now.get(n, usual[n]) != usual[n]}
 
 

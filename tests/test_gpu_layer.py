@@ -115,6 +115,25 @@ def test_triton_gets_another_binary_for_a_number_that_it_tells_apart(on_doubles)
     assert printed.splitlines()[-1:] == ["17"] and "19" not in printed.split()
 
 
+def test_a_factory_whose_kernel_changes_between_calls(on_doubles):
+    pytest.importorskip("triton")
+    printed = on_doubles(f"""{START}{KERNELS["triton"]}
+    SOURCE = "__global__ void g(float *x, float *out, int n, int a, int b) {{ *out = n / D; }}"
+    @cm.autotune([1], mode="frozen", baseline=1)
+    def tuned(_, x, out, n):
+        if D is None:
+            return describe(x, out, n, 1.0, inouts=out)
+        args = x, out, n, 0, 0
+        return cm.CudaKernel(SOURCE, "g", grid=1, block=1, defines={{"D": D}}, args=args)
+    build, built = cm.CudaKernel.build, []
+    cm.CudaKernel.build = lambda k, builder: built.append(k.defines["D"]) or build(k, builder)
+    for D in (2, None, 2, 2.0, None, 2.0):
+        tuned(x, out, 3)
+    print(built)
+    """)
+    assert printed.endswith("['2', '2.0']\n")
+
+
 def test_arrays_to_clear_are_cleared_on_every_call_that_names_them(on_doubles):
     on_doubles(f"""{START}{KERNELS["cuda"]}
     @cm.autotune([1])

@@ -120,6 +120,44 @@ def test_a_table_of_addresses():
     assert np.array_equal(outs, reference)
 
 
+def test_a_factory_that_puts_new_arrays_into_one_table():
+    x, table, made = np.ones(50, "f4"), np.zeros(4, np.int64), []
+
+    def factory(factor):
+        made.append(out := np.zeros(50, "f4"))
+        table[:] = [x.ctypes.data, out.ctypes.data] * 2
+        defines = {"FACTOR": factor}
+        return cm.CKernel(GROUPED, "grouped", defines=defines, args=(table, 50), outputs=out)
+
+    result = cm.rank_then_measure(factory, [2, 3], reference=2 * x, isolate=False)
+    assert result.best.config == 2 and not np.any(made)
+    result.best.run()
+    assert (made[-1] == 2).all()
+
+
+def test_with_no_outputs_every_array_that_can_be_written_is_saved():
+    whole, other = np.zeros(16), np.zeros(16)
+    (frozen := other.view()).flags.writeable = False
+
+    def spoil(whole, _, other):
+        whole[4:] += 1
+        other += 1
+
+    kernel = cm.Call(spoil, args=(whole, frozen, other), scratch=whole[:4])
+    cm.rank_then_measure(lambda _: kernel, [1], isolate=False)
+    assert not whole.any() and not other.any()
+
+
+def test_an_answer_in_the_wrong_array():
+    arrays = np.arange(100.0), np.zeros(100)
+
+    def factory(into):
+        return cm.Call(lambda *both: np.multiply(both[0], 2, out=both[into]), args=arrays)
+
+    result = cm.rank_then_measure(factory, [0], baseline=1, isolate=False)
+    assert [(t.config, t.status) for t in result.trials] == [(1, "ok"), (0, "memory_error")]
+
+
 def test_an_ordinary_failure_gets_no_advice():
     with pytest.raises(cm.TuningError) as raised:
         Doubling().tune("abort();")

@@ -44,7 +44,7 @@ def test_the_right_config_passes_and_one_that_drops_a_term_fails():
 
     result = tune([(True, 4), (True, 3)], reference=A @ B)
     assert result.best.config == (True, 4) and not result.ties
-    assert result.contract["tf32"] and result.contract["rtol_by_dtype"] == {"float32": 4e-3}
+    assert result.contract["tf32"] and result.contract["rtol_by_dtype"] == {"float32": 3e-3}
     assert "the winner uses TF32" in str(result.notes)
     assert command("reproduce", "mm")[0] == 0
     assert "tf32" not in tune([(False, 4)], reference=A @ B).contract
@@ -53,14 +53,18 @@ def test_the_right_config_passes_and_one_that_drops_a_term_fails():
         tune([(True, 4)], reference=A @ B, rtol=1e-5)
 
 
-@pytest.mark.parametrize("depth", [16, 512, 8192])
-def test_the_tolerance_lies_between_truncation_and_one_lost_term(depth):
-    a, b = np.random.default_rng(0).standard_normal((2, 256, depth), np.float32)
+@pytest.mark.parametrize(
+    ("data", "depth"),
+    [*(("standard_normal", k) for k in (16, 512, 8192)), ("random", 16), ("random", 1024)],
+)
+def test_the_tolerance_lies_between_truncation_and_one_lost_term(data, depth):
+    a, b = getattr(np.random.default_rng(0), data)((2, 256, depth), np.float32)
     # Tensor cores cut off the low bits, where the kernel has not rounded them.
     left, right = ((x.view("u4") & 0xFFFFE000).view("f4") for x in (a, b))
     assert mismatch(left @ right.T, a @ b.T, tf32=True) is None
     assert mismatch(left @ right.T, a @ b.T)
     assert mismatch(left[:, 1:] @ right[:, 1:].T, a @ b.T, tf32=True)
+    assert mismatch(a[:, 1:] @ b[:, 1:].T, a @ b.T, tf32=True)
     assert mismatch((left @ right.T).astype("f8"), a @ b.T, tf32=True)
 
 

@@ -9,6 +9,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from .. import cuda
 from ..arrays import arrays_in, fill_with_zeros, is_array, layout_of
 from ..errors import TrialFailure, TuningError
 from ..targets import Target
@@ -106,12 +107,14 @@ class Kernel(ABC):
     def build(self, builder: Builder) -> bytes:
         return b""
 
-    @abstractmethod
     def run(self, memo: dict[Any, Any], stream: Any = None) -> None:
         """Launch now, in this process. `memo` keeps builds from one call to the next.
 
-        On a GPU, which is the current one, `stream` is a handle. Every tuned call comes this way.
+        On a GPU, which is the current one, `stream` is a handle. Every tuned call comes this
+        way, so a backend has a quicker one of its own.
         """
+        launch = self.bind(self._built(memo, repr(self.identity() | {"grid": None})))
+        launch() if stream is None else cuda.on_stream(stream, launch)
 
     def _built(self, memo: dict[Any, Any], key: Any) -> bytes:
         if (binary := memo.get(key)) is None:

@@ -7,7 +7,6 @@ from typing import Any
 
 from .. import cuda, pytorch
 from ..arrays import arrays_in
-from ..targets import cpu
 from ..values import digest
 from .base import Kernel, Launch
 from .identity import describe
@@ -37,7 +36,8 @@ class Call(Kernel):
         return {"source": digest(describe(self.function))}
 
     def toolchain(self) -> dict[str, str]:
-        settings = pytorch.unusual_settings(cpu.usable_cores()) if self._tensors() else {}
+        tensors = self._tensors()
+        settings = pytorch.unusual_settings(any(t.is_cpu for t in tensors)) if tensors else {}
         return {"python": platform.python_version(), **settings}
 
     def uses_tf32(self, binary: bytes) -> bool:

@@ -172,9 +172,9 @@ class _Table(threading.local):
         self.memory = slots, ctypes.addressof(self._addresses)
 
 
-def remember(memo: dict[Any, Any], entry: tuple[Any, ...]) -> None:
-    """Under `Function`, a memo has the latest launches that were unlike all before them."""
-    memo[Function] = entry, *memo.get(Function, ())[:_MOST_KEPT]
+def remember(memo: dict[Any, Any], kind: type, entry: tuple[Any, ...]) -> None:
+    """Under its kind of kernel, a memo has the latest launches that were unlike all before."""
+    memo[kind] = entry, *memo.get(kind, ())[:_MOST_KEPT]
 
 
 def delay() -> None:

@@ -165,4 +165,4 @@ class _Tuned:
             for array in kernel.zeroed:
                 fill_with_zeros(array)
             memo = self.memo.setdefault((position, type(kernel)), {}) if position else self.memo
-            kernel.run(memo, stream)
+            kernel.run(memo) if stream is None else kernel.run(memo, stream)

@@ -1,4 +1,4 @@
-"""Telling a failure that the worker may have caused from one that the kernel has."""
+"""Advice on a failure whose cause may lie outside the kernel."""
 
 import ctypes
 import mmap
@@ -12,10 +12,14 @@ from .job import Job
 _MS_ASYNC = 1
 _TRIED = 8  # values of each array
 _LOWEST_ADDRESS = 1 << 24
+_TF32_ADVICE = "If it or the reference uses TF32, as torch's convolutions do by default, give rtol."
 
 
 def with_advice(failure: TrialFailure, job: Job) -> TrialFailure:
-    """It names `isolate=False` where that may help."""
+    """It names `isolate=False` or `rtol` where that may help."""
+    is_single = any(s.is_torch and s.dtype == "float32" for s in job.plan.slots)
+    if failure.status == "wrong_result" and is_single and job.plan.device != "cpu":
+        failure = TrialFailure(failure.status, f"{failure.message}\n{_TF32_ADVICE}")
     if job.loan or failure.status in ("compile_error", "timeout"):
         return failure
     if "out of memory" in failure.message.lower():

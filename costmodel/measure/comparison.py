@@ -14,6 +14,7 @@ from .pieces import Piece, pieces, start_of
 _SHORTEST_AXIS = 16
 _MEDIAN_SAMPLE, _UPDATE_SAMPLE = 100_003, 10_007
 _ROUNDINGS, _SKIPPED_RUN = 8, 8
+_TF32_ATOL = 1.5
 _SKIPPED = "they are exactly zero or unchanged, as if skipped; set rtol if that is right"
 
 
@@ -61,13 +62,16 @@ class Expected:
         It is the smallest of the means along each long axis, so that neither one huge value nor
         a few huge rows excuse errors elsewhere. With fewer than two long axes it is the median.
         """
-        median, means = self.scale
+        median, means, _ = self.scale
         lines = [mean[_across(piece, axis)] for axis, mean in means.items()]
         return functools.reduce(self._library.minimum, lines) if lines else median
 
     @functools.cached_property
-    def scale(self) -> tuple[float, dict[int, Any]]:
-        """The median size of the values that are not zero, and their means along each long axis."""
+    def scale(self) -> tuple[float, dict[int, Any], float]:
+        """The median size of the values that are not zero, and their means along each long axis.
+
+        And from 0 to 1, how far the sizes scatter, as they do where sums cancel.
+        """
         library, shape = self._library, self.shape
         axes = [axis for axis, extent in enumerate(shape) if extent >= _SHORTEST_AXIS]
         lines = {a: (*shape[:a], 1, *shape[a + 1 :]) for a in axes if len(axes) > 1}
@@ -83,7 +87,7 @@ class Expected:
                 sums[axis][line] += size.sum(axis, dtype=np.float64, keepdims=True)
                 counts[axis][line] += is_some.sum(axis, keepdims=True)
         if not total:
-            return 0.0, {}
+            return 0.0, {}, 1.0
         step, seen, sample = max(1, total // _MEDIAN_SAMPLE), 0, []
         for piece in pieces(shape, library):
             size = self.size_in(self[piece])
@@ -92,13 +96,15 @@ class Expected:
             seen += len(nonzero)
         ordered = library.sort(library.concatenate(sample))
         median = float(ordered[(len(ordered) - 1) // 2]) / 2 + float(ordered[len(ordered) // 2]) / 2
+        middle_half = float(ordered[len(ordered) * 3 // 4] - ordered[len(ordered) // 4])
         # A line with only a few values says nothing: they may be the ones that cancelled.
-        return median, {
+        means = {
             axis: library.where(counts[axis] > 3, sums[axis] / counts[axis], median).astype(
                 size.dtype
             )
             for axis in lines
         }
+        return median, means, min(1.0, middle_half / median) if total > _SHORTEST_AXIS else 1.0
 
     def _narrowed(self, piece: Piece) -> np.ndarray:
         with np.errstate(all="ignore"):
@@ -127,7 +133,9 @@ def mismatch(
                     run.look_at(piece, ours, differs)
                 atol = tolerance.atol
                 if atol is None:
-                    atol = tolerance.rtol * expected.typical_size(piece) + _floor(got.dtype)
+                    # TF32's is wide enough to hide a lost term, so it is given only where needed.
+                    share = _TF32_ATOL * expected.scale[2] if tolerance.is_tf32 else 1.0
+                    atol = share * tolerance.rtol * expected.typical_size(piece) + _floor(got.dtype)
                 error = abs(_as_float(ours) - _as_float(theirs))
                 differs &= ~(error <= atol + tolerance.rtol * expected.size_in(theirs))
             wrong.add(piece, differs)

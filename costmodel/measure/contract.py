@@ -11,8 +11,8 @@ from ..arrays import float_info, is_inexact
 from ..values import is_number
 
 _RTOL = {"float64": 1e-10, "float32": 1e-4, "float16": 4e-3, "bfloat16": 1.6e-2}
-# TF32 multiplies with the ten bits that float16 has.
-_TF32 = np.dtype(np.float16)
+# TF32 has ten bits of fraction, and cutting off the rest moves a product by up to 2e-3.
+_TF32_RTOL, _TF32_EPS = 3e-3, 2.0**-10
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,7 @@ class Tolerance:
     atol: float | None
     eps: float  # one rounding
     is_default: bool
+    is_tf32: bool = False
 
 
 @dataclass(frozen=True)
@@ -53,12 +54,14 @@ class Contract:
 
     def tolerance(self, *dtypes: np.dtype, tf32: bool = False) -> Tolerance:
         """For an output's dtype, loosened if the reference's, or the arithmetic, is coarser."""
-        dtypes += (_TF32,) * (tf32 and dtypes[0].itemsize <= 4)
         rtol = max(map(_default_rtol, dtypes)) if is_inexact(dtypes[0]) else 0.0
+        eps = max(map(_eps, dtypes))
+        if tf32 := tf32 and dtypes[0] == np.float32 and rtol < _TF32_RTOL:
+            rtol, eps = _TF32_RTOL, _TF32_EPS
         if self.exact or self.rtol is not None:
             rtol = self.rtol or 0.0
         is_default = self.rtol is None and self.atol is None
-        return Tolerance(rtol, self.atol, max(map(_eps, dtypes)), is_default)
+        return Tolerance(rtol, self.atol, eps, is_default, tf32 and is_default)
 
     def as_data(self) -> dict[str, Any]:
         """Stored keys are made of this, so later options count only where they are set."""

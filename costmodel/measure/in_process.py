@@ -12,7 +12,7 @@ from typing import Any
 
 from .. import cuda
 from ..arrays import at_rest, library_of
-from ..backends import Launch
+from ..backends import Launch, chain
 from ..errors import SetupError, TrialFailure, failure_of
 from .devices import open_device
 from .job import Loan
@@ -35,8 +35,7 @@ class InProcessSandbox(Sandbox):
         self, key: int, plan: Plan, binaries: Sequence[bytes], arrays: Loan, keep: Collection[int]
     ) -> None:
         self._loaded = {kept: self._loaded[kept] for kept in keep}
-        zeroed = [kernel.zeroed for kernel in arrays.kernels]
-        self._loaded[key] = Loaded.of(plan, arrays, arrays.kernels, binaries, zeroed)
+        self._loaded[key] = Loaded.of(plan, arrays, arrays.kernels, binaries, _zeroed(arrays))
 
     def inspect(self, key: int) -> None:
         """There are no guard zones, and no copy of the inputs."""
@@ -64,9 +63,9 @@ class InProcessSandbox(Sandbox):
     def _lent(self, loaded: Loaded) -> Iterator[None]:
         self._results = {}
         if self._filled_for is not loaded:
-            loaded.memory.refill()
+            _renew(loaded)
             self._filled_for = loaded
-        writable = sorted(loaded.plan.writable)
+        writable = sorted(loaded.memory.exposed)
         with preserved([_live(loaded, index) for index in writable], loaded.plan.device) as copies:
             self._saved = dict(zip(writable, copies, strict=True))
             try:
@@ -144,6 +143,20 @@ def _put_back(arrays: Sequence[Any], copies: Sequence[Any], device: str) -> None
             f"a config broke this process's CUDA context ({error}), so its arrays are lost; "
             "without isolate=False, such a config costs only its own trial"
         ) from error
+
+
+def _renew(loaded: Loaded) -> None:
+    """Call the factory again. If it has made new arrays, a table may now have their addresses."""
+    job = loaded.memory.remake()
+    if job.plan.slots != loaded.plan.slots:
+        raise TrialFailure("runtime_error", "the factory gave other arrays for the same config")
+    if job.plan.regions != loaded.plan.regions:
+        loaded.plan, loaded.memory = job.plan, job.loan
+        loaded.launch = chain(job.kernels, loaded.binaries, _zeroed(job.loan))
+
+
+def _zeroed(loan: Loan) -> list[Sequence[Any]]:
+    return [kernel.zeroed for kernel in loan.kernels]
 
 
 def _live(loaded: Loaded, index: int) -> Any:

@@ -4,7 +4,7 @@ import itertools
 import math
 import uuid
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -31,7 +31,8 @@ class Loan:
 
     kernels: Sequence[Kernel]
     regions: Sequence[Any]  # as bytes
-    refill: Callable[[], object]  # a factory may fill one array anew for each config
+    exposed: Collection[int]  # the slots that may be written, as far as is known
+    remake: Callable[[], "Job"]  # a factory may fill one array anew for each config
     owners: object  # of the memory
 
 
@@ -48,17 +49,17 @@ class Job:
     loan: Loan | None = None  # in place of `contents`
 
 
-def make_job(kernels: Sequence[Kernel], refill: Callable[[], object] | None = None) -> Job:
-    """With `refill`, which calls the factory again, nothing is copied: the arrays are lent."""
+def make_job(kernels: Sequence[Kernel], remake: Callable[[], Job] | None = None) -> Job:
+    """With `remake`, which calls the factory again, nothing is copied: the arrays are lent."""
     layouts: dict[Layout, int] = {}
     owners = []  # a view that pickling makes must live as long as its memory is used
-    read_only = set()
+    writable = set()
 
     def slot_of(array: Any) -> int:
         owners.append(array)
         slot = layouts.setdefault(layout_of(array), len(layouts))
-        if isinstance(array, np.ndarray) and not array.flags.writeable:
-            read_only.add(slot)
+        if not isinstance(array, np.ndarray) or array.flags.writeable:
+            writable.add(slot)
         return slot
 
     # For each kernel, once per mention.
@@ -71,7 +72,7 @@ def make_job(kernels: Sequence[Kernel], refill: Callable[[], object] | None = No
             reached[position].append(slot)
         return slot
 
-    shipped = _shipped(kernels, mention, is_lent=bool(refill))
+    shipped = _shipped(kernels, mention, is_lent=bool(remake))
     received = list(layouts)
     declared = [
         _Declared(*([slot_of(array) for array in role] for role in _roles(kernel)))
@@ -88,10 +89,15 @@ def make_job(kernels: Sequence[Kernel], refill: Callable[[], object] | None = No
         for i, a in enumerate(arrays)
     )
     contents: dict[str, Snapshot]
-    if refill:
-        roles["undeclared"] = tuple(i for i in roles["undeclared"] if i not in read_only)
-        loan = Loan(kernels, [memory_at(*span) for span in spans], refill, owners)
-        keys, contents = [uuid.uuid4().hex for _ in spans], {}
+    if remake:
+        roles["undeclared"] = tuple(i for i in roles["undeclared"] if i in writable)
+        exposed = {i for role in declared for indices in vars(role).values() for i in indices}
+        for indices, role in zip(reached, declared, strict=True):
+            exposed.update(() if role.outputs or role.inouts else indices)
+        loan = Loan(
+            kernels, [memory_at(*span) for span in spans], exposed & writable, remake, owners
+        )
+        keys, contents = list(map(digest, spans)), {}
     else:
         _refuse_strays(arrays, received)
         loan, (keys, contents) = None, _snapshot(spans, [slots[i] for i in roles["poisoned"]])
@@ -108,6 +114,7 @@ def make_job(kernels: Sequence[Kernel], refill: Callable[[], object] | None = No
     wiring = [places, plan.results, plan.poisoned, plan.in_place, plan.zeroed, reached]
     arguments = [describe(kernel.args) for kernel in kernels]
     inputs = digest([arguments, wiring, [(r.digest, r.phase) for r in plan.regions]])
+    inputs = uuid.uuid4().hex if loan else inputs  # since lent arrays are not read
     fingerprint = digest([identities, arguments, wiring])
     return Job(tuple(kernels), plan, contents, identities, fingerprint, inputs, loan)
 

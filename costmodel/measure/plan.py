@@ -18,7 +18,7 @@ class Region:
     device: str
     size: int
     phase: int  # its address modulo the page size
-    digest: str  # of its content; or unique, if that is not copied
+    digest: str  # of its content; or of its place, if it is not copied
 
 
 @dataclass(frozen=True)

@@ -55,6 +55,7 @@ class Loaded:
 
     plan: Plan
     memory: Any  # the subclass's own
+    binaries: Sequence[bytes]
     launch: Launch
     picks_streams: bool
     changed: set[int] = field(default_factory=set)
@@ -70,7 +71,7 @@ class Loaded:
         zeroed: Sequence[Sequence[Any]],
     ) -> "Loaded":
         launch = chain(kernels, binaries, zeroed)
-        return cls(plan, memory, launch, any(kernel.picks_streams for kernel in kernels))
+        return cls(plan, memory, binaries, launch, any(kernel.picks_streams for kernel in kernels))
 
 
 class Sandbox(ABC):

@@ -178,7 +178,7 @@ class Bench:
     def provenance(self, job: Job) -> dict[str, Any]:
         plan = job.plan
         inputs = {slot.region for i, slot in enumerate(plan.slots) if i not in plan.poisoned}
-        data = [plan.regions[region].digest for region in sorted(inputs)]
+        data = job.inputs if job.loan else [plan.regions[at].digest for at in sorted(inputs)]
         return {
             "fingerprint": job.fingerprint,
             "kernels": job.identities,

@@ -20,7 +20,7 @@ _UNGUARDED = (
     "isolate=False: there were no guard zones, so a write outside the arrays with a role would "
     "have gone unseen"
 )
-_TF32 = "{} uses TF32, so the default tolerance for float32 is that of float16"
+_TF32 = "{} uses TF32, so the default tolerance for float32 is wider"
 
 
 def conclude(
@@ -61,7 +61,9 @@ def conclude(
             replay.save(job, referee.answer.arrays),
         )
         ledger.journal.write(lambda store: store.add_winner(stored))
-    if job.loan or make_job(job.kernels).plan.regions != job.plan.regions:
+    if job.loan:  # the last call of the factory may have put new addresses into a table
+        job = job.loan.remake()
+    elif make_job(job.kernels).plan.regions != job.plan.regions:
         bench.factory(entry.config)  # it refills the caller's arrays, and did so last for another
     ties = verdict.ties + [twin for one in (entry, *verdict.ties) for twin in ledger.twins(one)]
     uses_torch = any(slot.is_torch for slot in job.plan.slots)

@@ -31,7 +31,9 @@ def call_factory(factory: Factory, config: Any, contract: Contract) -> Job:
         raise TrialFailure("compile_error", f"the factory raised {explain(error)}") from error
     kernels = as_kernels(made)
     refuse_fast_math(kernels, contract)
-    return make_job(kernels, None if contract.isolate else lambda: factory(config))
+    return make_job(
+        kernels, None if contract.isolate else lambda: call_factory(factory, config, contract)
+    )
 
 
 def refuse_fast_math(kernels: Iterable[Kernel], contract: Contract) -> None:

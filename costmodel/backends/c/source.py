@@ -39,7 +39,7 @@ class SourceKernel(Kernel):
             self.args, self.returns, self.roles = args, returns, (outputs, inouts, scratch, zeroed)
         else:
             super().__init__(args, outputs, inouts, scratch, zeroed, returns)
-        self._given = source, entry, {**defines} if defines else None, flags and copy.copy(flags)
+        self._given = given_as(source, entry, defines, flags)
 
     @property
     def entry(self) -> str:
@@ -61,7 +61,7 @@ class SourceKernel(Kernel):
 
     @functools.cached_property
     def flags(self) -> list[str]:
-        source, _, _, given = self._given
+        source, _, _, given, _ = self._given
         flags = shlex.split(given) if isinstance(given, str) else list(map(str, given or ()))
         is_file = isinstance(source, os.PathLike)
         return flags + self._searching(Path(source).absolute().parent) if is_file else flags
@@ -81,6 +81,12 @@ class SourceKernel(Kernel):
 
     def _options(self) -> list[str]:
         return [*(f"-D{name}={value}" for name, value in self.defines.items()), *self.flags]
+
+
+def given_as(source: Any, entry: str, defines: Any, flags: Any) -> tuple[Any, ...]:
+    """Equal only for the same code. The text is there because 2 equals 2.0, and lists change."""
+    own = {**defines} if defines else None
+    return source, entry, own, flags and copy.copy(flags), own and repr(own)
 
 
 def identifier(what: str, name: Any) -> str:

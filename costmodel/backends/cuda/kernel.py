@@ -1,6 +1,5 @@
 """The description of a CUDA C++ kernel."""
 
-import copy
 import ctypes
 import functools
 import math
@@ -19,7 +18,7 @@ from .. import cubin
 from ..base import Builder, Kernel, Launch
 from ..c.arguments import convert
 from ..c.prototype import Parameter
-from ..c.source import SourceKernel
+from ..c.source import SourceKernel, given_as
 from ..launching import Function, remember
 from . import nvrtc
 
@@ -55,7 +54,7 @@ class CudaKernel(SourceKernel):
         if not isinstance(entry, str) or not _is_entry(entry):
             raise ValueError(f"entry must be a C++ name, such as 'scale<float>', not {entry!r}")
         Kernel.__init__(self, args, outputs, inouts, scratch, zeroed, returns)
-        self._given = source, entry, {**defines} if defines else None, flags and copy.copy(flags)
+        self._given = given_as(source, entry, defines, flags)
         self.grid, self.block = (
             cubin.as_extents("grid", grid, 0),
             cubin.as_extents("block", block, 1),
@@ -105,13 +104,13 @@ class CudaKernel(SourceKernel):
         return self._function(binary).bind(self.grid, self.block, self.shared_bytes)
 
     def run(self, memo: dict[Any, Any], stream: Any = None) -> None:
-        for given, function in memo.get(Function, ()):
+        for given, function in memo.get(CudaKernel, ()):
             if given == self._given and function.relaunch(
                 self.args, self.grid, self.block, self.shared_bytes, stream
             ):
                 return
         function = self._function(self._built(memo, repr(self._given)))
-        remember(memo, (self._given, function))
+        remember(memo, CudaKernel, (self._given, function))
         function.launch(self.grid, self.block, self.shared_bytes, stream)
 
     def recipe(self) -> tuple[tuple[Any, ...], dict[str, Any]]:

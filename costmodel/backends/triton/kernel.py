@@ -84,14 +84,16 @@ class TritonKernel(Kernel):
         return function.bind(self.grid, block, shared_bytes)
 
     def run(self, memo: dict[Any, Any], stream: Any = None) -> None:
-        for kernel, meta, function, block, shared_bytes in memo.get(Function, ()):
-            is_same = kernel is self.kernel and meta == self.meta
-            if is_same and function.relaunch(self.args, self.grid, block, shared_bytes, stream):
+        given = self.kernel, self.meta, [*map(type, self.meta.values())]  # since 2 equals 2.0
+        for known, function, block, shared_bytes in memo.get(TritonKernel, ()):
+            if known == given and function.relaunch(
+                self.args, self.grid, block, shared_bytes, stream
+            ):
                 return
         kinds = adapter.specialisation(self.kernel, self._arguments())
         binary = self._built(memo, repr([self.identity() | {"grid": None}, kinds]))
         function, block, shared_bytes = self._function(binary)
-        remember(memo, (self.kernel, self.meta, function, block, shared_bytes))
+        remember(memo, TritonKernel, (given, function, block, shared_bytes))
         function.launch(self.grid, block, shared_bytes, stream)
 
     def recipe(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
