@@ -28,8 +28,8 @@ def own_histories() -> dict[str, History]:
     with new_home() as home:
         with Store(home / "runs.sqlite", create=True) as store:
             files = sorted(Path(__file__).parents[1].glob("data/*.csv.gz"))
-            for harvest in read_files(files, Given()):
-                store.add(harvest.runs)
+            for imported in read_files(files, Given()):
+                store.add(imported.runs)
         return read_histories(None, None)
 
 

@@ -4,6 +4,7 @@ import functools
 import gzip
 import io
 import os
+import random
 import statistics
 import subprocess
 import sys
@@ -25,7 +26,9 @@ from costmodel import cli, cuda
 from costmodel.backends.cutile import adapter
 from costmodel.collect import collect
 from costmodel.measure.builder import parallel_builds
+from costmodel.options import Options
 from costmodel.paths import default_store
+from costmodel.space import candidates_of
 from costmodel.store import Store
 from costmodel.store.export import export_csv
 from costmodel.workloads import FOR_GPU, Workload, installed
@@ -73,7 +76,8 @@ def times(given: Given) -> Iterator[Step]:
 
     def compare(name: str, timer: Callable[[Any], float]) -> bool:
         chosen = installed(name)
-        case, configs = chosen.case(**chosen.demo_shapes[0]), _search(chosen).ask(6)
+        case = chosen.case(**chosen.demo_shapes[0])
+        configs = cm.Search(chosen.space, target=cm.Target.detect(), store=False).ask(6)
         ours = cm.rank_then_measure(case.factory, configs, reference=case.reference, store=False)
         pairs = [(t.seconds, timer(case.factory(t.config))) for t in ours.trials if t.seconds]
         ratio = statistics.median(own / theirs for own, theirs in pairs)
@@ -94,7 +98,9 @@ def ranking(given: Given) -> Iterator[Step]:
 
     def compare(name: str, share: float) -> bool:
         chosen, closing = installed(name), time.monotonic() + share * given.left_s
-        configs = _search(chosen)._explore(max(15, 5 * parallel_builds()))
+        legal = candidates_of(chosen.space, None, cm.Target.detect())
+        rows = random.Random(0).sample(range(legal.table.rows), max(15, 5 * parallel_builds()))
+        configs = list(map(legal.config, rows))
 
         def tune(shape: Any, part: float, **how: Any) -> cm.Result:
             case = chosen.case(**shape)
@@ -127,7 +133,7 @@ def runs(given: Given) -> Iterator[Step]:
 
     def measure(chosen: Workload, index: int) -> bool:
         shape, limit = chosen.shapes[index], _RUNS_PER_SHAPE * parallel_builds()
-        spent = collect(chosen, [shape], limit, default_store(), seed=index)
+        spent = collect(chosen, [shape], Options(k=limit, seed=index))
         _export(present, given.out / f"runs-from-shape-{given.first_shape}.zip")
         return report(f"{chosen.name}, shape {index}", f"{spent} runs", spent > 0)
 
@@ -148,10 +154,6 @@ def _export(workloads: list[Workload], path: Path) -> None:
             export_csv(store, text := io.StringIO(newline=""), name, details=False)
             archive.writestr(f"{name}.{device}.csv.gz", gzip.compress(text.getvalue().encode()))
     os.replace(partial, path)
-
-
-def _search(chosen: Workload) -> cm.Search:
-    return cm.Search(chosen.space, target=cm.Target.detect(), store=False)
 
 
 def _by_cutile(kernel: Any) -> float:

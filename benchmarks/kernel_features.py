@@ -6,32 +6,34 @@ import sys
 import numpy as np
 from common import own_histories, report
 
-import costmodel as cm
-from costmodel.evaluation.replay import Recording
-from costmodel.model.generic import fit_generic
-from costmodel.model.model import Model
+from costmodel.evaluation.replay import Recording, replay
+from costmodel.model.files import ModelFile
+from costmodel.model.pretrained import PretrainedModel
+from costmodel.options import Options
+from costmodel.search import Ranker
+from costmodel.space import candidates_of
+from costmodel.store import Problem, StoreAccess
 from costmodel.workloads import CUTILE, workload
 
 TRIES, SEEDS = 5, 3
 
 
-def top_five(recording: Recording, model: Model) -> list[float]:
+def top_five(recording: Recording, model: ModelFile) -> list[float]:
     problem, records = recording.problem, recording.records()
     chosen = workload(problem.kernel)
     case = chosen.case(**{name: problem.shape[name] for name in chosen.shapes[0]}, device="cpu")
-    row_of = {id(record): row for row, record in enumerate(records)}
     estimates = {id(record): case.factory(record).estimate(problem.target) for record in records}
+    candidates, bare = (
+        candidates_of(records, None, None),
+        Problem("", problem.target, problem.shape, {}),
+    )
 
     def searched(seed: int, reads_kernel: bool) -> list[int]:
-        how = {"shape": problem.shape, "target": problem.target, "model": model, "seed": seed}
-        search, order = cm.Search(records, store=False, **how), []
-        if reads_kernel:
-            search._rerank(lambda config: estimates[id(config)])
-        for _ in range(TRIES):
-            for config in search.ask(1):
-                order.append(row_of[id(config)])
-                search.tell(config, float(recording.seconds[order[-1]]))
-        return order
+        estimate = (lambda config: estimates[id(config)]) if reads_kernel else None
+        ranker = Ranker(
+            candidates, bare, Options(model=model, seed=seed), StoreAccess(False), estimate
+        )
+        return replay(ranker.strategy, recording.seconds, TRIES)
 
     rng = np.random.default_rng(0)
     orders = [[searched(seed, reads) for seed in range(SEEDS)] for reads in (True, False)]
@@ -46,7 +48,7 @@ def main() -> bool:
     histories, rows = own_histories(), {}
     for name in CUTILE:
         others = [history for other, history in histories.items() if other != name]
-        model = Model(generic=fit_generic(others, {}))
+        model = ModelFile(pretrained=PretrainedModel.fit(others, {}))
         recordings = Recording.all_of(histories[name])
         rows[name] = np.mean([top_five(one, model) for one in recordings], axis=0)
     rows["mean"] = np.mean(list(rows.values()), axis=0)

@@ -16,7 +16,7 @@ from costmodel.decorator.deployed import Deployed
 from costmodel.evaluation.replay import Recording
 from costmodel.evaluation.splits import folds
 from costmodel.model.history import History
-from costmodel.model.prior import Prior
+from costmodel.model.per_kernel import KernelModel
 from costmodel.model.selector import distil
 from costmodel.space import candidates_of
 from costmodel.store import Problem
@@ -25,34 +25,34 @@ from costmodel.workloads import workload
 FOLDS = 4
 
 
-def fitted(history: History) -> tuple[Prior, Callable[[Problem], list[dict[str, Any]]]]:
-    prior, target = Prior.fit(history), history.problems[0].target.model
-    file = Deployed([], [{"kernel": "", "target": target, **distil(prior, target)}])
-    return prior, lambda problem: file.ranking("", target, problem.shape)
+def fitted(history: History) -> tuple[KernelModel, Callable[[Problem], list[dict[str, Any]]]]:
+    model, target = KernelModel.fit(history), history.problems[0].target.model
+    file = Deployed([], [{"kernel": "", "target": target, **distil(model, target)}])
+    return model, lambda problem: file.ranking("", target, problem.shape)
 
 
 def replayed(known: History, tested: History) -> float:
     """For swept shapes. One for which the selector names no recorded config scores 0."""
-    (prior, ranking), scores = fitted(known), []
+    (model, ranking), scores = fitted(known), []
     for one in Recording.all_of(tested):
         records, best = one.records(), one.seconds.min()
         ranked = [records.index(config) for config in ranking(one.problem) if config in records]
-        first = prior.belief(one.configs, one.problem).mean.argmax()
+        first = model.predict(one.configs, one.problem).mean.argmax()
         scores.append([best / one.seconds[ranked[0]] if ranked else 0, best / one.seconds[first]])
-    ours, model = np.mean(scores, axis=0)
-    return ours / model
+    ours, theirs = np.mean(scores, axis=0)
+    return ours / theirs
 
 
 def timed(name: str, history: History) -> Iterator[float]:
-    """Our own runs cover only part of each space, so the two picks are raced here."""
+    """Our own runs cover only part of each space, so the two picks are timed side by side here."""
     chosen, everything = workload(name), set(range(len(history.problems)))
     for fold in range(FOLDS):
         held = set(range(fold, len(everything), FOLDS))
-        prior, ranking = fitted(history.only(everything - held))
+        model, ranking = fitted(history.only(everything - held))
         for problem in history.only(held).problems:
             legal = candidates_of(chosen.space, problem.shape, problem.target)
             ours = next(filter(None, map(legal.own, ranking(problem))))
-            theirs = legal.config(int(prior.belief(legal.table, problem).mean.argmax()))
+            theirs = legal.config(int(model.predict(legal.table, problem).mean.argmax()))
             if ours == theirs:
                 yield 1.0
                 continue

@@ -19,13 +19,14 @@ if TYPE_CHECKING:
     from .decorator import autotune
     from .errors import CostmodelWarning, SetupError, TuningError
     from .exhaustive import exhaustive_search
+    from .measure.trial import Trial
     from .search import Search
     from .space import Space, config_id
     from .space.module import Module
     from .space.template import Template
     from .targets import Target
     from .tune import rank_then_measure
-    from .tuning.result import Result, Trial
+    from .tuning.result import Result
 
 __version__ = "0.1.0"
 
@@ -74,7 +75,7 @@ _HOMES = {
     "SetupError": "errors",
     "Space": "space",
     "Target": "targets",
-    "Trial": "tuning.result",
+    "Trial": "measure.trial",
     "TuningError": "errors",
     "rank_then_measure": "tune",
     **dict.fromkeys(

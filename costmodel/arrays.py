@@ -43,7 +43,7 @@ class Layout:
 
     @property
     def order(self) -> str:
-        outline = self._outline()
+        outline = self.outline()
         return "C" if outline.flags.c_contiguous else "F" if outline.flags.f_contiguous else "S"
 
     def alignment(self, most: int) -> int:
@@ -53,11 +53,11 @@ class Layout:
         if self.device != other.device:
             return False
         try:
-            return bool(np.shares_memory(self._outline(), other._outline(), max_work=10**6))  # type: ignore[arg-type]
+            return bool(np.shares_memory(self.outline(), other.outline(), max_work=10**6))  # type: ignore[arg-type]
         except np.exceptions.TooHardError:
             return True
 
-    def _outline(self) -> np.ndarray:
+    def outline(self) -> np.ndarray:
         """For NumPy's address arithmetic only: its memory is never read."""
         return _at(self.address or 1, self.shape, self.strides, f"|V{self.dtype.itemsize}")
 

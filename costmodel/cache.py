@@ -3,13 +3,24 @@
 import contextlib
 import os
 from pathlib import Path
+from typing import Any, TypeVar
 
 import xxhash
 
 from .paths import cache_folder, write_whole
 
+T = TypeVar("T")
 _DEFAULT_LIMIT_MB = 1024
 _CHECKSUM_BYTES = 16
+
+
+def keep(memory: dict[Any, T], key: Any, value: T, most: int) -> T:
+    """The oldest entry makes room. It is a plain dict, since every tuned call reads one."""
+    memory.pop(key, None)
+    if len(memory) >= most:
+        memory.pop(next(iter(memory.copy())), None)  # other threads may be adding to it
+    memory[key] = value
+    return value
 
 
 class Cache:

@@ -1,103 +1,92 @@
 """Measuring a workload on many shapes and devices, for training."""
 
 import contextlib
+import dataclasses
 import math
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from . import engines
-from .engines import DeviceLost, Station
+from .engines import device_workers
 from .errors import SetupError, warn
 from .measure.builder import parallel_builds
-from .measure.contract import Contract
+from .measure.device_worker import DeviceLost, DeviceWorker
+from .measure.trial import Trial
+from .options import Options
 from .space import candidates_of
-from .store import StoreChoice
+from .store import StoreAccess
 from .targets import Target
-from .tuning.ledger import Entry
-from .tuning.result import Trial
+from .tuning.log import TrialLog
 from .tuning.resume import resume, stored_runs
-from .tuning.session import Session
+from .tuning.task import Task
 from .values import to_json
 from .workloads import Workload
 
 Shape = Mapping[str, Any]
-_TIMEOUT_S = 60.0
 
 
 def collect(
     workload: Workload,
     shapes: Sequence[Shape],
-    limit: int,
-    store: StoreChoice,
+    options: Options,
     *,
-    seed: int = 0,
     on_trial: Callable[[Shape, Trial], object] = lambda *_: None,
     device: str | None = None,
-    engine: str = "local",
-    address: str | None = None,
     target: str | None = None,
-    isolate: bool = True,
 ) -> int:
-    """Spend `limit` new trials, evenly over the targets. Returns how many it could spend."""
-    engines.check_engine(engine, address, isolate)
+    """Spend `options.k` new trials, evenly over the targets. Returns how many it could spend."""
     shapes = list({to_json(shape): shape for shape in shapes}.values())
 
-    def session_for(index: int, station: Station | None) -> Session:
+    def task_for(index: int) -> Task:
         case = workload.case(**shapes[index], device=device)
-        session = Session(
-            case.factory,
-            workload.space if case.space is None else case.space,
-            contract=Contract(case.rtol, isolate=isolate),
+        own = options.replace(
             reference=case.reference,
+            rtol=Options.of(rtol=case.rtol).rtol,
             shape=case.shape,
-            labels=case.labels,
             name=workload.name or None,
-            store=store,
-            timeout_s=_TIMEOUT_S,
-            on_trial=lambda trial: on_trial(shapes[index], trial),
-            station=station,
             model=False,
-            seed=seed + index,
+            seed=options.seed + index,
+            on_trial=lambda trial: on_trial(shapes[index], trial),
         )
-        session.journal.is_strict = True  # trials that are not saved are of no use here
-        return session
+        space = workload.space if case.space is None else case.space
+        # Trials that are not saved are of no use here.
+        strict = StoreAccess(options.store, is_strict=True)
+        return dataclasses.replace(Task.of(case.factory, space, own, case.labels), store=strict)
 
-    def stored_counts(station: Station) -> list[int]:
+    def stored_counts(worker: DeviceWorker) -> list[int]:
         """It also refuses a bad shape, before anything is measured."""
         counts: list[int] = []
         seen: dict[str, Shape] = {}
         for index, shape in enumerate(shapes):
             with _naming(shape):
-                session = session_for(index, station)
-                if (first := seen.setdefault(session.problem.key, shape)) is not shape:
+                task = task_for(index).on(worker)
+                if (first := seen.setdefault(task.problem.key, shape)) is not shape:
                     raise ValueError(f"it has the arrays of {first}, so it needs its own 'shape'")
-                candidates_of(session.space, session.problem.shape, station.target)
-            counts.append(_stored_count(session))
+                candidates_of(task.space, task.problem.shape, worker.target)
+            counts.append(_stored_count(task))
         return counts
 
     with _naming(shapes[0]):
-        own = session_for(0, None).device
-    with engines.stations(engine, address, "cpu" if own == "cpu" else "gpu") as stations:
-        found = [station for station in stations if isolate or station.device == own]
-        chosen = [s for s in found if target is None or s.target.model == Target(target).model]
+        here = task_for(0).worker.device
+    with device_workers(options, here) as found:
+        chosen = [w for w in found if target is None or w.target.model == Target(target).model]
         if not chosen:
             raise SetupError(
                 f"there is no {target}, only {', '.join({s.target.name for s in found})}"
             )
-        kinds = {station.target: station for station in chosen}
+        kinds = {worker.target: worker for worker in chosen}
         queues = {
-            station.target: _Queue(
-                stored_counts(station),
-                (limit + position) // len(kinds),
+            worker.target: _Queue(
+                stored_counts(worker),
+                (options.k + position) // len(kinds),
             )
-            for position, station in enumerate(kinds.values())
+            for position, worker in enumerate(kinds.values())
         }
         stop = threading.Event()
 
-        def work(station: Station) -> None:
-            queues[station.target].serve(lambda index: session_for(index, station), stop)
+        def work(worker: DeviceWorker) -> None:
+            queues[worker.target].serve(lambda index: task_for(index).on(worker), stop)
 
         _side_by_side(work, chosen, stop)
     if any(queue.is_stranded for queue in queues.values()):
@@ -114,13 +103,13 @@ def _naming(shape: Shape) -> Iterator[None]:
 
 
 def _side_by_side(
-    work: Callable[[Station], None], stations: list[Station], stop: threading.Event
+    work: Callable[[DeviceWorker], None], workers: list[DeviceWorker], stop: threading.Event
 ) -> None:
-    if len(stations) == 1:
-        return work(stations[0])  # here, where Ctrl-C reaches it at once
-    with ThreadPoolExecutor(len(stations)) as threads:
+    if len(workers) == 1:
+        return work(workers[0])  # here, where Ctrl-C reaches it at once
+    with ThreadPoolExecutor(len(workers)) as threads:
         try:
-            list(threads.map(work, stations))
+            list(threads.map(work, workers))
         finally:
             stop.set()
 
@@ -137,14 +126,13 @@ class _Queue:
     def is_stranded(self) -> bool:
         return bool(self._waiting and self._left)
 
-    def serve(self, session_for: Callable[[int], Session], stop: threading.Event) -> None:
+    def serve(self, task_for: Callable[[int], Task], stop: threading.Event) -> None:
         while not stop.is_set() and (taken := self._take()):
             index, share = taken
-            new: list[Entry] = []
+            new: list[Trial] = []
             is_done = False
             try:
-                with session_for(index) as session:
-                    _spend(session, share, new, stop)
+                _spend(task_for(index), share, new, stop)
                 is_done = True
             except DeviceLost as error:
                 return warn(f"{error}; any other device of its kind takes over its work")
@@ -152,7 +140,7 @@ class _Queue:
                 stop.set()
                 raise
             finally:
-                self._give_back(index, share, sum(entry.run is not None for entry in new), is_done)
+                self._give_back(index, share, len(new), is_done)
 
     def _take(self) -> tuple[int, int] | None:
         """A shape, and its part of the trials if they are to bring all shapes to one level."""
@@ -179,20 +167,24 @@ class _Queue:
             self._changed.notify_all()
 
 
-def _stored_count(session: Session) -> int:
-    runs = session.journal.read(lambda store: stored_runs(store, session.problem)) or []
+def _stored_count(task: Task) -> int:
+    runs = task.store.read(lambda store: stored_runs(store, task.problem)) or []
     return len({to_json(run.config) for run in runs})
 
 
-def _spend(session: Session, trials: int, new: list[Entry], stop: threading.Event) -> None:
-    search, ledger = session.search, session.ledger
-    resume(session.bench, ledger, search, search.size)
-    while (left := trials - len(new)) and not stop.is_set():
-        count = min(left, max(2 * parallel_builds(), len(ledger.entries) // 4))
-        # A quarter goes to likely winners, because labels are relative to a problem's best time.
-        entries = list(map(Entry, search._explore(count - count // 4) + search.ask(count // 4)))
-        if not entries:
-            break
-        new += entries
-        session.measure(entries)
-    session.bench.mark_slow_spells(ledger)
+def _spend(task: Task, trials: int, new: list[Trial], stop: threading.Event) -> None:
+    with task.measurer() as measurer:
+        ranker = task.ranker()
+        log = TrialLog(task.problem, task.store, measurer.checker.outvoted, ranker)
+        resume(task, ranker.candidates, measurer, log, ranker.candidates.counts.legal)
+        while (left := trials - len(new)) and not stop.is_set():
+            count = min(left, max(2 * parallel_builds(), len(log.trials) // 4))
+            # A quarter goes to likely winners, since labels are relative to a problem's best time.
+            configs = ranker.ask(count - count // 4, explore=True) + ranker.ask(count // 4)
+            if not configs:
+                break
+            for trial in measurer.measure(configs, log.trials.values()):
+                new.append(log.record(trial))
+                if task.options.on_trial:
+                    task.options.on_trial(new[-1])
+        log.mark_disturbed(measurer.was_slow)

@@ -1,8 +1,8 @@
 """Errors, warnings and the statuses of a trial."""
 
 import importlib
+import inspect
 import os
-import sys
 import traceback
 import warnings
 from collections.abc import Sequence
@@ -71,7 +71,7 @@ def failure_of(error: BaseException, status: str) -> TrialFailure:
 def warn(message: str) -> None:
     """Warn at the first line outside this package."""
     package = os.path.dirname(__file__) + os.sep
-    frame: FrameType | None = sys._getframe()
+    frame: FrameType | None = inspect.currentframe()
     level = 1
     while frame and frame.f_code.co_filename.startswith(package):
         frame, level = frame.f_back, level + 1

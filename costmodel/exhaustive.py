@@ -7,9 +7,10 @@ from typing import Any
 
 from .backends.cutile import CuTileKernel, adapter
 from .errors import TuningError
-from .measure.referee import UNCHECKED
-from .tune import rank_then_measure
-from .tuning.result import Trial
+from .measure.checker import UNCHECKED
+from .measure.trial import Trial
+from .options import Options
+from .tune import tune
 
 _NO_LIMIT_S = 1e6
 
@@ -54,8 +55,8 @@ def exhaustive_search(
     }
     try:
         tries = len(search_space) if k is None else k
-        result = rank_then_measure(
-            factory, search_space, k=tries, flush_l2=flush_l2, **defaults | options
+        result = tune(
+            factory, search_space, Options.of(k=tries, flush_l2=flush_l2, **defaults | options)
         )
     except TuningError as error:
         if not error.trials:

@@ -11,10 +11,10 @@ from . import __version__
 from .evaluation.evaluate import OURS, Protocol, evaluate
 from .evaluation.splits import Fold, held_out
 from .evaluation.summary import summarise
-from .model.generic import fit_generic
+from .model.files import ModelFile
 from .model.history import History
-from .model.model import Model
-from .model.prior import Prior
+from .model.per_kernel import KernelModel
+from .model.pretrained import PretrainedModel
 from .model.trees import OBJECTIVES
 from .values import to_json
 
@@ -29,25 +29,25 @@ _CLEAR_LEAD = 0.002  # regression gives calibrated scores, so it wins a tie
 
 def train(
     histories: Mapping[str, History], tiles: Mapping[str, str], *, generic_only: bool = False
-) -> Model:
+) -> ModelFile:
     """The same runs give the same model, whatever order they were stored in."""
     import xgboost
 
-    priors, kernels = {}, {name: _data_seen(history) for name, history in histories.items()}
+    models, kernels = {}, {name: _data_seen(history) for name, history in histories.items()}
     for name, history in histories.items() if not generic_only else ():
         kernels[name] |= _trial(name, history, tiles)
-        priors[name] = Prior.fit(history, tiles, (), kernels[name]["objective"])
-        kernels[name]["tiles"] = priors[name].recipe.tiles
-    generic = fit_generic(histories.values(), tiles)
-    if generic_only and not generic:
+        models[name] = KernelModel.fit(history, tiles, (), kernels[name]["objective"])
+        kernels[name]["tiles"] = models[name].recipe.tiles
+    pretrained = PretrainedModel.fit(histories.values(), tiles)
+    if generic_only and not pretrained:
         raise ValueError("no parameter is known to tile a dimension; say which with --tiles")
     card = {"costmodel": __version__, "xgboost": xgboost.__version__, "kernels": kernels}
-    if generic and len(histories) > 1:
+    if pretrained and len(histories) > 1:
         for name, history in itertools.islice(histories.items(), _MOST_KERNELS_TESTED):
             others = {other: histories[other] for other in histories if other != name}
             fold = Fold(name, others, _some_problems(history))
             kernels[name]["held_out_kernel"] = _scores([fold], Protocol(_TRIES, tiles=tiles))
-    return Model(priors, generic, card)
+    return ModelFile(models, pretrained, card)
 
 
 def _data_seen(history: History) -> dict[str, Any]:

@@ -1,30 +1,30 @@
-"""`rank_then_measure`: the whole loop."""
+"""`rank_then_measure`: rank, measure and learn in rounds, and then retest the best."""
 
-import functools
+import dataclasses
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal
 
-from . import engines
+from .engines import device_workers
 from .errors import OutOfBudget, SetupError, warn
 from .features import Extractor
 from .measure.builder import parallel_builds
-from .measure.contract import Contract
+from .measure.device_worker import DeviceLost
+from .measure.trial import Trial
+from .options import Factory, Options
 from .paths import StrPath
 from .space import Space
-from .space.coverage import report_on
-from .store import StoreChoice
+from .store import StoreArgument
 from .tuning.conclusion import conclude
-from .tuning.final import Final
-from .tuning.ledger import Entry
-from .tuning.problem import Factory, as_config
-from .tuning.result import Result, Trial
+from .tuning.log import TrialLog
+from .tuning.problem import as_config
+from .tuning.result import Result
 from .tuning.resume import resume
-from .tuning.session import Session
-from .tuning.vetting import Vetting
-from .values import positive_number, whole_number
+from .tuning.retest import Retest
+from .tuning.task import Task
+from .values import config_key
 
-_SEARCH_SHARE = 0.8  # of budget_s; the rest is for the final
+_SEARCH_SHARE = 0.8  # of budget_s; the rest is for the retest
 _FEW_LEGAL = (
     "the search ended early: the constraints leave so little of the space that it found no more "
     "legal configs; give them as a list, or split a constraint into several"
@@ -40,7 +40,7 @@ def rank_then_measure(
     baseline: Any = None,
     shape: Mapping[str, Any] | None = None,
     name: str | None = None,
-    store: StoreChoice = None,
+    store: StoreArgument = None,
     model: StrPath | Literal[False] | None = None,
     seed: int = 0,
     timeout_s: float = 60.0,
@@ -70,92 +70,59 @@ def rank_then_measure(
     `timeout_s` limits one build or launch, and `budget_s` the whole call. docs/api.md explains
     every keyword. Raises `TuningError` if no config passes.
     """
-    k, timeout_s = whole_number("k", k, least=1), positive_number("timeout_s", timeout_s)
-    budget_s = math.inf if budget_s is None else positive_number("budget_s", budget_s)
-    engines.check_engine(engine, address, isolate)
-    contract = Contract(rtol, atol, bool(exact), bool(fast_math), bool(flush_l2), bool(isolate))
-    if build_timeout_s is not None:
-        build_timeout_s = positive_number("build_timeout_s", build_timeout_s)
-    session = Session(
-        factory,
-        space,
-        contract=contract,
-        reference=reference,
-        shape=shape,
-        name=name,
-        store=store,
-        timeout_s=timeout_s,
-        on_trial=on_trial,
-        build_timeout_s=build_timeout_s,
-        model=model,
-        seed=seed,
-        tiles=tiles,
-        extractors=extractors,
-    )
-    vetting = Vetting(also_check, sanitize, contract, session.device)
-    vetting.validate(session.first)
-    tune = functools.partial(_tune, session, vetting, k, baseline, budget_s, fresh, report_to)
-    return tune() if engine == "local" else _on_a_cluster(tune, session, engine, address)
+    given = {name: value for name, value in locals().items() if name not in ("factory", "space")}
+    return tune(factory, space, Options.of(**given))
 
 
-def _tune(
-    session: Session,
-    vetting: Vetting,
-    k: int,
-    baseline: Any,
-    budget_s: float,
-    fresh: bool,
-    report_to: StrPath | None,
-) -> Result:
-    with session:
-        bench, search, ledger = session.bench, session.search, session.ledger
-        started, notes = session.stopwatch.started, []
-        if baseline is not None:
-            session.measure(
-                [Entry(as_config(baseline, search._candidates, session.space), is_baseline=True)]
-            )
-        wanted = k + len(ledger.entries)
-        bench.nursery.deadline = started + _SEARCH_SHARE * budget_s
-        try:
-            if not fresh:
-                resume(bench, ledger, search, k)
-            search._plan(wanted - len(ledger.entries))
-            while left := wanted - len(ledger.entries):
-                with session.stopwatch("rank"):
-                    configs = search.ask(min(left, _round_size(k, k - left)))
-                if not configs:
-                    if not search._candidates.counts.is_exact:
-                        notes.append(_FEW_LEGAL)
-                    break
-                session.measure([Entry(c, search.predicted_rank(c)) for c in configs])
-        except OutOfBudget:
-            notes.append(f"budget_s ended the search after {len(ledger.entries)} trials")
-
-        final = Final(bench, ledger, vetting, started + budget_s)
-        verdict = final.decide()
-        if verdict and baseline is not None and (failure := ledger.entries[0].failure):
-            warn(f"the baseline failed with {failure.status}: {failure}")
-        known = search._belief.tried if search._belief else {}
-        report = report_on(
-            ledger.problem.kernel, session.space, search._candidates, ledger.trials(), known
-        )
-        if report_to is not None:
-            report.save(report_to)
-        return conclude(bench, ledger, verdict, report, search.notes + notes + final.notes)
-
-
-def _on_a_cluster(
-    tune: Callable[[], Result], session: Session, engine: str, address: str | None
-) -> Result:
-    """On one device like the caller's. If it is lost, the next resumes from the stored trials."""
-    target = session.problem.target
-    with engines.stations(engine, address, target.kind or "cpu") as found:
-        for session.station in (station for station in found if station.is_like_this_host(target)):
+def tune(factory: Factory, space: Space | Iterable[Any], options: Options) -> Result:
+    """If a cluster's device is lost, another of its kind resumes from the stored trials."""
+    task = Task.of(factory, space, options)
+    if options.engine == "local":
+        return _tune(task)
+    target = task.problem.target
+    with device_workers(options, task.worker.device) as workers:
+        for worker in (worker for worker in workers if worker.is_like_this_host(target)):
             try:
-                return tune()
-            except engines.DeviceLost as error:
+                return _tune(task.on(worker))
+            except DeviceLost as error:
                 warn(f"{error}; the search goes on if there is another {target.name}")
     raise SetupError(f"the cluster has no {target.name} left, which is where the arrays are")
+
+
+def _tune(task: Task) -> Result:
+    options, started, notes = task.options, task.stopwatch.started, []
+    budget_s, on_trial = options.budget_s or math.inf, options.on_trial or (lambda _: None)
+    with task.measurer() as measurer:
+        ranker = task.ranker()
+        log = TrialLog(task.problem, task.store, measurer.checker.outvoted, ranker)
+        if options.baseline is not None:
+            baseline = as_config(options.baseline, ranker.candidates, task.space)
+            [trial], log.baseline = measurer.measure([baseline], ()), config_key(baseline)
+            on_trial(log.record(measurer.set_baseline(trial)))
+
+        wanted = options.k + len(log.trials)
+        measurer.stop_at(started + _SEARCH_SHARE * budget_s)
+        try:
+            if not options.fresh:
+                resume(task, ranker.candidates, measurer, log, options.k)
+            ranker.strategy.plan(wanted - len(log.trials))
+            while left := wanted - len(log.trials):
+                with task.stopwatch("rank"):
+                    configs = ranker.ask(min(left, _round_size(options.k, options.k - left)))
+                if not configs:
+                    notes += [] if ranker.candidates.counts.is_exact else [_FEW_LEGAL]
+                    break
+                for trial in measurer.measure(configs, log.trials.values()):
+                    rank = ranker.predicted_rank(trial.config)
+                    on_trial(log.record(dataclasses.replace(trial, predicted_rank=rank)))
+        except OutOfBudget:
+            notes.append(f"budget_s ended the search after {len(log.trials)} trials")
+
+        retest = Retest(measurer, log, started + budget_s)
+        best = retest.run()
+        if best and log.baseline and (trial := log.trials[log.baseline]).status != "ok":
+            warn(f"the baseline failed with {trial.status}: {trial.error}")
+        return conclude(task, ranker, measurer, log, best, ranker.notes + notes + retest.notes)
 
 
 def _round_size(k: int, done: int) -> int:

@@ -14,9 +14,10 @@ from costmodel import cli
 from costmodel.arrays import library_of, words_of
 from costmodel.measure import comparison
 from costmodel.measure.builder import LocalBuilder
-from costmodel.measure.contract import Contract
+from costmodel.measure.tolerance import tolerance_for
+from costmodel.options import Options
 from costmodel.paths import default_store
-from costmodel.processes import Nursery
+from costmodel.processes import ProcessGroup
 from costmodel.store import Store
 
 ROOT = Path(__file__).parents[1]
@@ -71,7 +72,7 @@ def mismatch(got, expected, tf32=False, **contract):
     """What the checks say of two arrays. `got` may be on a GPU."""
     values = comparison.Values.in_words(words_of(got), got.dtype)
     held = comparison.Expected(expected, got.dtype, library_of(got))
-    tolerance = Contract(**contract).tolerance(got.dtype, expected.dtype, tf32=tf32)
+    tolerance = tolerance_for(Options.of(**contract), got.dtype, expected.dtype, tf32=tf32)
     return comparison.mismatch(values, held, tolerance)
 
 
@@ -122,7 +123,7 @@ def wait_until(condition, seconds=60):
 
 
 def build(kernels, gpu="H100", timeout_s=60):
-    with contextlib.closing(Nursery()) as nursery:
-        builder = LocalBuilder(nursery, cm.Target(gpu), timeout_s)
+    with contextlib.closing(ProcessGroup()) as group:
+        builder = LocalBuilder(group, cm.Target(gpu), timeout_s)
         with contextlib.closing(builder):
             return builder.build_all([[kernel] for kernel in kernels])

@@ -1,3 +1,4 @@
+import functools
 import json
 from concurrent.futures import ThreadPoolExecutor
 
@@ -5,8 +6,8 @@ import numpy as np
 import pytest
 
 import costmodel as cm
-from costmodel.decorator import chooser, wrapper
-from costmodel.store import Choice
+from costmodel.decorator import dispatcher, wrapper
+from costmodel.store import StoredChoice
 
 from .helpers import PRELUDE, command, finished, stored_runs
 
@@ -48,14 +49,14 @@ def applied(function, n=64, **kwargs):
 @pytest.fixture
 def searches(monkeypatch):
     """The number of trials in each."""
-    counts, tune = [], chooser.rank_then_measure
+    counts, tune = [], dispatcher.tune
 
     def counted(*args, **options):
         result = tune(*args, **options)
         counts.append(len(result.trials))
         return result
 
-    monkeypatch.setattr(chooser, "rank_then_measure", counted)
+    monkeypatch.setattr(dispatcher, "tune", counted)
     return counts
 
 
@@ -137,8 +138,8 @@ def test_a_time_that_no_longer_holds_is_noticed(searches, tmp_path):
 
 def test_k_shrinks_as_the_model_proves_right_and_grows_when_it_does_not():
     def k_after(*needed):
-        family = [Choice(*"kcfkt", {}, {}, 1.0, {"needed": n}) for n in needed]
-        return chooser._k_for(8, family, least=2)
+        family = [StoredChoice(*"kcfkt", {}, {}, 1.0, {"needed": n}) for n in needed]
+        return dispatcher._k_for(8, family, least=2)
 
     assert [k_after(), k_after(1, 1), k_after(*[1] * 6), k_after(4, 4, 4, 6, 1, 1)] == [8, 6, 2, 4]
 
@@ -250,7 +251,7 @@ def test_no_fallback_does_what_was_forbidden():
 
 
 def test_the_memory_cache_is_bounded(monkeypatch):
-    monkeypatch.setattr(wrapper, "_MOST_KEPT", 4)
+    monkeypatch.setattr(wrapper, "_keep", functools.partial(wrapper.keep, most=4))
     spaces = []
     scale = scaler(lambda x: spaces.append(len(x)) or SPACE, mode="frozen", baseline=SPACE[1])
     for n in (1, 2, 1, 3, 4, 5, 5, 1):

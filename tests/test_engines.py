@@ -34,6 +34,7 @@ os.environ |= {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLE
 import ray, costmodel as cm
 from ray.cluster_utils import Cluster
 from costmodel.collect import collect
+from costmodel.options import Options
 from costmodel.workloads import workload
 from mine import scaling
 
@@ -54,7 +55,8 @@ with warnings.catch_warnings(record=True) as caught:
     how = {"engine": "ray", "address": cluster.address}
     shapes = [{"n": n} for n in (8, 16, 24, 32)]
     on_trial = kill_a_node_at(5, nodes.pop)
-    print("spent", collect(workload("mine:scaling"), shapes, 20, None, on_trial=on_trial, **how))
+    options = Options(k=20, **how)
+    print("spent", collect(workload("mine:scaling"), shapes, options, on_trial=on_trial))
 
     def measuring():
         first = next(n["NodeID"] for n in ray.nodes() if n["Alive"] and n["Resources"].get("CPU"))
@@ -108,6 +110,7 @@ def test_the_local_engine_uses_every_gpu(mine, on_doubles):
     printed = on_doubles("""
     import threading, cupy, numpy as np, costmodel as cm
     from costmodel.collect import collect
+    from costmodel.options import Options
     from costmodel.workloads import Case, Workload
     cupy.cuda.runtime.getDeviceCount = lambda: 2
     def case(n, device):
@@ -116,7 +119,7 @@ def test_the_local_engine_uses_every_gpu(mine, on_doubles):
     threads = set()
     workload = Workload("nothing", cm.Space(t=[1, 2]), {}, (), case, ())
     on_trial = lambda *_: threads.add(threading.get_ident())
-    print(collect(workload, [{"n": 4}, {"n": 8}], 9, None, on_trial=on_trial), len(threads))
+    print(collect(workload, [{"n": 4}, {"n": 8}], Options(k=9), on_trial=on_trial), len(threads))
     """)
     assert printed == "4 2\n"
 

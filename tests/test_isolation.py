@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import costmodel as cm
-from costmodel.processes import Nursery
+from costmodel.processes import ProcessGroup
 
 from .helpers import PRELUDE, Doubling, by_body, leftovers, stored_runs, wait_until
 
@@ -67,9 +67,9 @@ def test_a_compiler_that_never_ends_and_has_children(stalling_compiler):
 def test_waiting_for_a_core_is_not_a_timeout():
     core = {min(os.sched_getaffinity(0))}
     work = "import time\nwhile time.process_time() < {}: pass"
-    nursery = Nursery()
+    group = ProcessGroup()
     try:
-        starts = [nursery.start([sys.executable, "-c", work.format(s)]) for s in (0.3, *[99] * 5)]
+        starts = [group.start([sys.executable, "-c", work.format(s)]) for s in (0.3, *[99] * 5)]
         for child in starts:
             os.sched_setaffinity(child.pid, core)
 
@@ -80,12 +80,12 @@ def test_waiting_for_a_core_is_not_a_timeout():
                 except subprocess.TimeoutExpired:
                     return False
 
-            return nursery.wait(child, has_ended, limit_s)
+            return group.wait(child, has_ended, limit_s)
 
         assert within(starts[0], 0.6) and starts[0].returncode == 0
         assert not within(starts[1], 0.3)
     finally:
-        nursery.close()
+        group.close()
 
 
 INTERRUPTED = """

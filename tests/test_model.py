@@ -12,8 +12,8 @@ from costmodel.columns import Table
 from costmodel.features import Recipe, Rows, as_matrix
 from costmodel.model import files, stored
 from costmodel.model.history import History
-from costmodel.model.prior import Prior
-from costmodel.model.sources import shipped_models
+from costmodel.model.lookup import shipped_models
+from costmodel.model.per_kernel import KernelModel
 from costmodel.paths import default_store
 from costmodel.store import Problem, Run, Store
 from costmodel.workloads import workload
@@ -36,8 +36,8 @@ def model(tmp_path):
 
 @pytest.fixture
 def fits(monkeypatch):
-    calls, fit = [], Prior.fit
-    monkeypatch.setattr(Prior, "fit", lambda *args: calls.append(1) or fit(*args))
+    calls, fit = [], KernelModel.fit
+    monkeypatch.setattr(KernelModel, "fit", lambda *args: calls.append(1) or fit(*args))
     return calls
 
 
@@ -100,7 +100,7 @@ def test_no_flipped_bit_in_the_zips_directory_gives_a_raw_error(model):
         flipped[position] ^= 0x41
         model.write_bytes(flipped)
         with contextlib.suppress(files.ModelError):
-            assert files.load(model).priors
+            assert files.load(model).kernels
 
 
 def test_training_refuses_bad_input(tmp_path):
@@ -121,7 +121,7 @@ def test_a_model_of_other_kernels_says_so(model):
 def test_a_version_1_model_from_the_oldest_xgboost_loads():
     path = ROOT / "tests/fixtures/model-v1.zip"
     assert files.load(path).card["xgboost"] == "2.1.1"
-    prior = files.load(path).priors["bowl"]
+    prior = files.load(path).kernels["bowl"]
     features = prior.recipe.features(prior.history.rows)
     error = prior.trees.predict(features, len(prior.history)) - prior.history.scores
     assert np.abs(error).mean() < 0.05
@@ -134,9 +134,9 @@ def test_an_unchanged_store_reuses_its_prior_in_another_process_too(fits, script
     assert search().ask(3) == first and len(fits) == 1
     other = """
         import costmodel as cm
-        from costmodel.model.prior import Prior
+        from costmodel.model.per_kernel import KernelModel
         from tests.bowl import SPACE
-        Prior.fit = None
+        KernelModel.fit = None
         print(cm.Search(SPACE, name="bowl", shape={"m": 1024}, target="A100").ask(3))
     """
     assert finished(script(other)).strip() == str(first)
@@ -257,7 +257,7 @@ def test_tiles_are_found_from_the_data_when_names_say_nothing():
             runs.append(Run(problem, config, "ok", padded * (config.first * config.second + 99.0)))
     with Store(default_store(), create=True) as store:
         store.add(runs)
-        prior = Prior.fit(History.of(store.times()))
+        prior = KernelModel.fit(History.of(store.times()))
     assert prior.recipe.tiles == {"first": "beta", "second": "alpha"}
 
 
@@ -277,7 +277,7 @@ def test_a_bundled_workload_starts_from_its_shipped_prior():
     options = {"name": "matmul", "shape": {"m": 700, "n": 700, "k": 700}, "target": "some CPU"}
     [first] = cm.Search(workload("matmul").space, **options).ask(1)
     assert first.mr * first.nv >= 12
-    assert cm.Search(workload("matmul").space, **options, model=False)._ranker.expected is None
+    assert cm.Search(workload("matmul").space, **options, model=False)._ranker.prediction is None
 
 
 @pytest.mark.parametrize("name", shipped_models())

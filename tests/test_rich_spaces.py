@@ -57,8 +57,10 @@ def test_sizes_and_counts_equal_brute_force(drawn):
         removed.append(sum(not test(config) for config in configs))
         configs = list(filter(test, configs))
     assert sorted(map(config_key, space)) == sorted(map(config_key, configs))
-    unlisted = constraints.Sieve(space._constraints, {}).counted(space._product)[0]
-    for counts in (space._counts, unlisted):
+    unlisted = constraints.Sieve(space.definition.constraints, {}).counted(
+        space.definition.product
+    )[0]
+    for counts in (space.definition.counts, unlisted):
         assert counts.is_exact and counts.legal == len(configs)
         assert [count for _, count in counts.removed] == removed
 
@@ -230,7 +232,7 @@ int step${i} = ${tune("unroll")};
 def test_a_templates_space_is_derived():
     template = cm.Template(TEMPLATE)
     assert template.space.size == (1 + 1 + 2) * 2
-    assert [p.group for p in template.space._product.parameters.values()] == [
+    assert [p.group for p in template.space.definition.product.parameters.values()] == [
         "memory",
         None,
         "memory",

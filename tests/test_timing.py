@@ -8,7 +8,7 @@ import pytest
 import costmodel as cm
 from costmodel.measure.sandbox import Samples
 from costmodel.measure.statistics import estimate
-from costmodel.measure.timing import Lane, Timer, race
+from costmodel.measure.timing import Finalist, Timer, time_in_turns
 
 from .helpers import Doubling, by_body, stored_runs
 
@@ -86,6 +86,6 @@ def test_a_race_on_a_distant_worker_ends_by_the_clock(monkeypatch):
         clock[0] += 0.05
         return Samples([rng.uniform(1e-8, 2e-8)], elapsed_s=1e-5, waited_s=0)
 
-    lanes = [Lane(None, 1e-8, 1000) for _ in range(2)]
-    race(SimpleNamespace(sample=sample, inspect=lambda program: None), lanes, math.inf)
+    finalists = [Finalist(None, 1e-8, 1000) for _ in range(2)]
+    time_in_turns(SimpleNamespace(sample=sample, inspect=lambda program: None), finalists, math.inf)
     assert 4.9 < clock[0] < 5.2

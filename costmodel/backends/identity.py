@@ -9,7 +9,7 @@ from typing import Any
 
 from ..arrays import is_array, layout_of
 from ..values import without_addresses
-from .shipping import is_users
+from .functions import is_users
 
 _DEEPEST, _DEEPEST_SKETCH = 24, 4
 _ATOMS = {int, bool, str, type(None)}

@@ -1,63 +1,24 @@
 """Sending Python code to another process without running the user's modules there."""
 
 import contextlib
-import csv
-import functools
 import io
 import linecache
 import marshal
-import os
 import pickle
 import pkgutil
-import site
 import sys
-import sysconfig
 import threading
 from collections.abc import Callable, Sequence
-from pathlib import Path
-from types import CodeType, FunctionType, ModuleType
+from types import CodeType, FunctionType
 from typing import Any
 
 import cloudpickle
 
 from .. import pytorch
 from ..arrays import is_array
+from .functions import LIBRARY_FOLDERS, is_users
 
-_LIBRARY_FOLDERS = tuple(
-    os.path.join(folder, "")
-    for folder in (
-        os.path.dirname(os.path.dirname(__file__)),
-        *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")),
-        *site.getsitepackages(),
-        site.getusersitepackages(),
-    )
-)
 _registry_lock = threading.RLock()  # cloudpickle's list of by-value modules is global
-
-
-def is_users(module: ModuleType | None) -> bool:
-    """Whether a module is the user's own code, as opposed to an installed library."""
-    file = getattr(module, "__file__", None) or ""
-    return _is_users_file(file, getattr(module, "__name__", ""))
-
-
-@functools.cache
-def _is_users_file(file: str, module: str) -> bool:
-    # A file with no folder is a library's stand-in for a module, as `torch.ops` is.
-    if not file.endswith(".py") or not os.path.dirname(file) or file.startswith(_LIBRARY_FOLDERS):
-        return False
-    path = Path(file)
-    depth = module.count(".") + (path.name == "__init__.py")
-    root = path.parents[min(depth, len(path.parents) - 1)]
-    is_site = root.name in ("site-packages", "dist-packages")  # where some installers keep no list
-    return not is_site and path.relative_to(root).as_posix() not in _installed_in(root)
-
-
-@functools.cache
-def _installed_in(folder: Path) -> set[str]:
-    """The files that an installer has put there, whatever the folder is called."""
-    records = (record.read_text().splitlines() for record in folder.glob("*.dist-info/RECORD"))
-    return {row[0] for record in records for row in csv.reader(record) if row}
 
 
 def dumps(
@@ -85,16 +46,6 @@ def loads(parts: Sequence[bytes], arrays: Sequence[Any] = ()) -> list[Any]:
         linecache.cache[filename] = (sum(map(len, lines)), None, lines, filename)
     unpickler = Unpickler(io.BytesIO(b"".join(pickles)))
     return [unpickler.load() for _ in pickles]
-
-
-def nameless_copy(function: FunctionType, annotations: dict[str, Any]) -> FunctionType:
-    """A copy of a kernel's function cannot be imported, so it goes by value."""
-    copy = FunctionType(
-        function.__code__, function.__globals__, None, function.__defaults__, function.__closure__
-    )
-    copy.__name__, copy.__kwdefaults__ = function.__name__, function.__kwdefaults__
-    copy.__annotations__ = annotations
-    return copy
 
 
 class _Pickler(cloudpickle.Pickler):
@@ -139,7 +90,7 @@ class _Pickler(cloudpickle.Pickler):
                 return pkgutil.resolve_name, (f"{value.fn.__module__}:{value.fn.__qualname__}",)
         if isinstance(value, CodeType):
             filename = value.co_filename
-            if not filename.startswith(_LIBRARY_FOLDERS) and linecache.getlines(filename):
+            if not filename.startswith(LIBRARY_FOLDERS) and linecache.getlines(filename):
                 self._sources[filename] = linecache.getlines(filename)
             # cloudpickle would drop the file name, by which the source is found.
             return marshal.loads, (marshal.dumps(value),)

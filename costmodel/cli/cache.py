@@ -25,14 +25,14 @@ def overview(context: typer.Context, store: StoreOption = None) -> None:
 @cache.command("list")
 def show(store: StoreOption = None, kernel: KernelOption = None) -> None:
     """The choices of @autotune, and how much else is stored."""
-    from ..report import terminal
+    from .. import display
 
     with open_store(store) as opened:
         choices, winners = opened.choices(kernel=kernel), sum(1 for _ in opened.winners(kernel))
         runs = len(opened.times(kernel).rows)
     for choice in choices:
-        took = terminal.duration(choice.seconds) if choice.seconds else "shared"
-        about = choice.kernel, terminal.fields(choice.shape), "->", terminal.fields(choice.config)
+        took = display.duration(choice.seconds) if choice.seconds else "shared"
+        about = choice.kernel, display.fields(choice.shape), "->", display.fields(choice.config)
         print(choice.key[:_ID_LENGTH], *about, f"({took}, {choice.target})")
     sizes = [path.stat().st_size for path in Cache().folder.glob("*")]
     print(f"{len(choices):,} choices, {winners:,} winners and {runs:,} runs in {opened.path}")
@@ -45,7 +45,7 @@ def explain(
     store: StoreOption = None,
 ) -> None:
     """How one choice was made."""
-    from ..report import terminal
+    from .. import display
 
     with open_store(store) as opened:
         found = [choice for choice in opened.choices() if choice.key.startswith(id)]
@@ -55,15 +55,15 @@ def explain(
     details = choice.details
     lines = {
         "kernel": f"{choice.kernel} on {choice.target}",
-        "shape": terminal.fields(choice.shape),
-        "config": terminal.fields(choice.config),
+        "shape": display.fields(choice.shape),
+        "config": display.fields(choice.config),
         "chosen": f"{details['how']}, on {datetime.fromtimestamp(choice.created):%Y-%m-%d %H:%M}",
-        "time": choice.seconds and terminal.duration(choice.seconds),
+        "time": choice.seconds and display.duration(choice.seconds),
         "tried": details.get("tried"),
         "check": details.get("check"),
-        "taken from": details.get("shared_with") and terminal.fields(details["shared_with"]),
-        "finalists": "; ".join(dict.fromkeys(map(terminal.fields, details.get("finalists", ())))),
-        "toolchain": terminal.fields(details["toolchain"]),
+        "taken from": details.get("shared_with") and display.fields(details["shared_with"]),
+        "finalists": "; ".join(dict.fromkeys(map(display.fields, details.get("finalists", ())))),
+        "toolchain": display.fields(details["toolchain"]),
     }
     print("\n".join(f"{name:<11}{value}" for name, value in lines.items() if value))
 

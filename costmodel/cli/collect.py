@@ -5,7 +5,6 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from ..paths import default_store
 from .common import IsolateOption, StoreOption, parse_shape, progress_bar
 
 
@@ -32,10 +31,11 @@ def collect(
 ) -> None:
     """Measure a workload on many shapes, for training. Run again, it goes on where it stopped."""
     from .. import collect as collecting
-    from ..report import terminal
+    from .. import display
+    from ..options import Options
     from ..workloads import workload
 
-    chosen, out = workload(name), terminal.console()
+    chosen, out = workload(name), display.console()
     shapes = (
         [chosen.check_shape(parse_shape(text)) for text in shape or ()] or chosen.shapes or [{}]
     )
@@ -45,20 +45,12 @@ def collect(
 
         def on_trial(shape: Any, trial: Any) -> None:
             statuses[trial.status] += 1
-            bar.update(task, advance=1, description=f"{name} {terminal.fields(shape)}")
+            bar.update(task, advance=1, description=f"{name} {display.fields(shape)}")
 
+        where = {"store": store, "engine": engine, "address": address, "isolate": isolate}
+        options = Options.of(k=limit, seed=seed, **where)
         spent = collecting.collect(
-            chosen,
-            shapes,
-            limit,
-            store or default_store(),
-            seed=seed,
-            on_trial=on_trial,
-            device=device,
-            engine=engine,
-            address=address,
-            target=target,
-            isolate=isolate,
+            chosen, shapes, options, on_trial=on_trial, device=device, target=target
         )
     by_status = "".join(f", {count:,} {status}" for status, count in statuses.most_common())
     out.print(f"{spent:,} new trials{by_status}")

@@ -17,13 +17,13 @@ def demo(
     isolate: IsolateOption = True,
 ) -> None:
     """Tune a matrix product: on a GPU in each backend that is installed, or else on the CPU."""
+    from .. import display
     from ..errors import SetupError
-    from ..report import terminal
     from ..targets import Target
     from ..workloads import installed, workload
     from .summary import summary
 
-    out, target, found = terminal.console(), Target.detect(), []
+    out, target, found = display.console(), Target.detect(), []
     for name in _ON_A_GPU if target.kind == "gpu" else _ON_A_GPU[:1]:
         try:
             found.append(installed(name))
@@ -38,7 +38,7 @@ def demo(
         out.print(f"Tuning {chosen.name} on {target.name}.{learning}\n")
         for done, shape in enumerate(shapes):
             with progress_bar(out) as bar:
-                task = bar.add_task(terminal.fields(shape), total=k + 1)
+                task = bar.add_task(display.fields(shape), total=k + 1)
                 result = chosen.tune(
                     shape,
                     k=k,

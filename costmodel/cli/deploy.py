@@ -22,7 +22,7 @@ def deploy(
     """Write the winners of @autotune, and a selector for other shapes, for `winners=`."""
     from ..decorator import deployed
     from ..model.selector import distil
-    from ..model.stored import stored_prior
+    from ..model.stored import stored_model
 
     out = out.expanduser()
     if out.exists() and out.stat().st_size:
@@ -33,10 +33,10 @@ def deploy(
             opened.choices(kernel=kernel), key=lambda c: (c.kernel, c.call, -c.created)
         )
         for name in (name for name in opened.kernels() if kernel in (None, name)):
-            prior = stored_prior(opened, name, {}, ())
-            for target in sorted({p.target.model for p in prior.history.problems}) if prior else ():
-                assert prior
-                selectors.append({"kernel": name, "target": target, **distil(prior, target)})
+            model = stored_model(opened, name, {}, ())
+            for target in sorted({p.target.model for p in model.history.problems}) if model else ():
+                assert model
+                selectors.append({"kernel": name, "target": target, **distil(model, target)})
     if not choices and not selectors:
         raise ValueError(
             f"the store {opened.path} has nothing to deploy for {kernel or 'any kernel'}"

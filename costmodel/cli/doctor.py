@@ -57,7 +57,7 @@ def doctor(
 
 
 def _builds(arch: str) -> bool:
-    from ..workloads.building import build_all, target_for
+    from .building import build_all, target_for
 
     states = set()
     for name, state, text in build_all(target_for(arch)):

@@ -14,8 +14,8 @@ from ..report.plot import check_image_path, plot_curves
 from .common import StoreOption, TilesOption, read_histories, tiles_for
 
 if TYPE_CHECKING:
+    from ..model.files import ModelFile
     from ..model.history import History
-    from ..model.model import Model
 
 _STATISTICS = {"mean": "mean", "p5": "5th percentile", "worst": "worst"}
 
@@ -94,9 +94,9 @@ def evaluate(
         plot_curves(plot, _title(report), range(1, k + 1), panels)
 
 
-def _stranger_to(histories: Mapping[str, "History"], choice: str) -> "Model":
+def _stranger_to(histories: Mapping[str, "History"], choice: str) -> "ModelFile":
     from ..model import files
-    from ..model.sources import shipped_models
+    from ..model.lookup import shipped_models
 
     model = files.load(shipped_models()["generic"] if choice == "shipped" else Path(choice))
     for name, history in histories.items():
@@ -104,7 +104,7 @@ def _stranger_to(histories: Mapping[str, "History"], choice: str) -> "Model":
             if seen == name or set(card["parameters"]) == set(history.configs.columns):
                 alias = "" if seen == name else f" as {seen!r}"
                 raise ValueError(f"the model saw {name!r}{alias}, so that kernel is no test of it")
-    return dataclasses.replace(model, priors={})
+    return dataclasses.replace(model, kernels={})
 
 
 def _title(report: dict[str, Any]) -> str:
@@ -114,10 +114,10 @@ def _title(report: dict[str, Any]) -> str:
 
 
 def _show(report: dict[str, Any]) -> None:
+    from .. import display
     from ..evaluation.summary import marks
-    from ..report import terminal
 
-    out, table = terminal.console(), terminal.table("k", *report["tuners"])
+    out, table = display.console(), display.table("k", *report["tuners"])
     for k in marks(report["k"][-1]):
         curves = report["tuners"].values()
         table.add_row(

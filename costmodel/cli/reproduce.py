@@ -23,7 +23,7 @@ def reproduce(
     This runs code from the store, so use it only on stores that you trust.
     Exits with 1 if the winner now fails.
     """
-    from ..report.terminal import timing
+    from ..display import timing
     from ..tuning import reproduce as again
 
     with open_store(store) as opened:
@@ -46,8 +46,8 @@ def reproduce(
         print(f"now      {now}: {found.speed_against(winner)}")
         unchecked = "not compared: the original arrays were not kept"
         print(f"outputs  {'match the stored ones' if found.is_checked else unchecked}")
-    elif found.failure:
-        print(f"now      {found.failure.status}: {found.failure}")
+    else:
+        print(f"now      {found.trial.status}: {found.trial.error}")
     later = [other for n, other in winners.items() if n > number]
     changes = found.changes + _later_edits(winner, later)
     for change in changes or ["nothing in the source, flags, compiler, driver or target"]:
@@ -56,7 +56,7 @@ def reproduce(
 
 
 def _headline(number: int, winner: "StoredWinner") -> str:
-    from ..report.terminal import fields
+    from ..display import fields
 
     problem, date = winner.problem, datetime.fromtimestamp(winner.created)
     return (

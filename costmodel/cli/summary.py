@@ -4,7 +4,7 @@ from rich.console import Group
 from rich.table import Table
 from rich.text import Text
 
-from ..report.terminal import duration, fields, table, timing
+from ..display import duration, fields, table, timing
 from ..tuning.result import Result
 
 

@@ -37,22 +37,22 @@ def import_files(
         raise ValueError(
             "a store names its own kernels, targets and shapes; leave those options out"
         )
-    harvests = read_files([file for file in files if file not in stores], given)
+    imports = read_files([file for file in files if file not in stores], given)
     with contextlib.ExitStack() as stack:
         others = [stack.enter_context(Store(file)) for file in stores]
         with Store(path, create=True) as opened, opened.writing():
-            added = [opened.add(harvest.runs) for harvest in harvests]
+            added = [opened.add(imported.runs) for imported in imports]
             merged = [opened.add(other.runs()) for other in others]
     for file, count in zip(stores, merged, strict=True):
         print(f"{file}: a store with {count:,} new runs")
-    for harvest, count in zip(harvests, added, strict=True):
-        if not harvest.format:
-            print(f"{harvest.name}: skipped, as it holds no results")
+    for imported, count in zip(imports, added, strict=True):
+        if not imported.format:
+            print(f"{imported.name}: skipped, as it holds no results")
             continue
-        skipped = "".join(f"; skipped {n:,} {what}" for what, n in harvest.skipped.items())
-        notes = "".join(f"; {note}" for note in harvest.notes)
+        skipped = "".join(f"; skipped {n:,} {what}" for what, n in imported.skipped.items())
+        notes = "".join(f"; {note}" for note in imported.notes)
         print(
-            f"{harvest.name}: {harvest.format} with {len(harvest.runs):,} runs, "
+            f"{imported.name}: {imported.format} with {len(imported.runs):,} runs, "
             f"{count:,} of them new{skipped}{notes}"
         )
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ..paths import StrPath
-from ..store import Choice
+from ..store import StoredChoice
 from ..values import SIZE_RELATIONS, is_number
 
 FORMAT, VERSION = "costmodel winners", 1
@@ -19,7 +19,7 @@ _DAMAGE = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, 
 
 @dataclass(frozen=True)
 class Deployed:
-    choices: list[Choice] = field(default_factory=list)
+    choices: list[StoredChoice] = field(default_factory=list)
     selectors: list[dict[str, Any]] = field(default_factory=list)
 
     def ranking(self, kernel: str, target: str, shape: Mapping[str, Any]) -> list[dict[str, Any]]:
@@ -66,7 +66,9 @@ def _parsed(file: Path, _modified: int) -> Deployed:
         if data["version"] <= VERSION:
             for selector in data["selectors"]:
                 _check(selector, selector["tree"])
-            return Deployed([Choice(**one) for one in data["winners"]], list(data["selectors"]))
+            return Deployed(
+                [StoredChoice(**one) for one in data["winners"]], list(data["selectors"])
+            )
     except _DAMAGE as error:
         raise ValueError(f"{file} is damaged, or is not a file of winners ({error})") from error
     raise ValueError(

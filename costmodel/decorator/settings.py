@@ -4,16 +4,15 @@ import functools
 import inspect
 import itertools
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from ..arrays import is_array
-from ..measure.contract import Contract
+from ..options import Options
 from ..paths import StrPath
 from ..space import Space, as_list
-from ..tune import rank_then_measure
-from ..values import digest, normalise, normalise_fields, positive_number, to_json, whole_number
+from ..values import digest, normalise, normalise_fields, to_json
 from .code import code_digest, reads_parameter
 from .keys import Key, numbers_in
 
@@ -22,6 +21,8 @@ MODES = ("tune", "predict", "frozen")
 
 @dataclass(frozen=True)
 class Settings:
+    """One decorated function's factory, space, key, mode and options."""
+
     factory: Callable[..., Any]
     factory_code: str  # read at once, since its file may be edited while the application runs
     signature: inspect.Signature  # of a call, which has no config
@@ -29,8 +30,7 @@ class Settings:
     extra_key: Callable[[Any, Any], str] | None
     own_mode: str | None
     own_winners: StrPath | None
-    options: Mapping[str, Any]  # for `rank_then_measure`
-    contract: Contract
+    options: Options  # some may be functions of a call's arguments
 
     @classmethod
     def of(
@@ -44,23 +44,17 @@ class Settings:
     ) -> "Settings":
         if not callable(factory):
             raise TypeError("autotune needs a space, as in @autotune(space), above a factory")
-        inspect.signature(rank_then_measure).bind(factory, space, **options)
-        whole_number("k", options.get("k", 1), least=1)
-        for name in ("timeout_s", "budget_s", "build_timeout_s"):
-            if options.get(name) is not None:
-                positive_number(name, options[name])
+        checked_options = Options.of(**options)
         parameters = list(inspect.signature(factory).parameters.values())
         if not parameters:
             raise TypeError("under @autotune, a factory takes the config and then the arguments")
         signature = inspect.Signature(
             parameters[parameters[0].kind != parameters[0].VAR_POSITIONAL :]
         )
-        given = {n: options[n] for n in Contract.__dataclass_fields__ if n in options}
         space = list(space) if isinstance(space, Iterator) else space
-        checked = mode and _checked("mode", mode)
-        extra = _extra_key(key, signature)
-        code, contract = code_digest(factory), Contract(**given)
-        return cls(factory, code, signature, space, extra, checked, winners, options, contract)
+        checked, extra = mode and _checked("mode", mode), _extra_key(key, signature)
+        code = code_digest(factory)
+        return cls(factory, code, signature, space, extra, checked, winners, checked_options)
 
     @property
     def mode(self) -> str:
@@ -83,14 +77,14 @@ class Settings:
         if not isinstance(space, Space):
             return digest(list(map(normalise_fields, as_list(space))))
         # The constraints of a space that a function makes may be closures over the arguments.
-        return space._digest(with_legal=callable(self.space))
+        return space.definition.digest(with_legal=callable(self.space))
 
 
 class Derived:
     """Numbers count in so far as they change what a `shape` or `space` function gives."""
 
     def __init__(self, settings: Settings) -> None:
-        self._settings, self._shape = settings, settings.options.get("shape")
+        self._settings, self._shape = settings, settings.options.shape
         self.functions = list(filter(callable, (self._shape, settings.space)))
         self._is_read = functools.cache(
             lambda where: any(reads_parameter(function, where) for function in self.functions)

@@ -11,16 +11,17 @@ from typing import Any, TypeVar
 from .. import cuda
 from ..arrays import device_index, fill_with_zeros
 from ..backends import Kernel, as_kernels
+from ..cache import keep
 from ..cuda import handle_of
 from ..paths import StrPath
-from .chooser import Chooser
+from .dispatcher import Dispatcher
+from .invocation import Invocation
 from .keys import Key, Pair, alignments, overlaps, pairs_in, sketch_into
 from .settings import Derived, Settings
-from .situation import Situation
 
 T = TypeVar("T")
 _NONE_ZEROED = ()
-_MOST_KEPT = 1024
+_keep = functools.partial(keep, most=1024)
 _WATCH_EVERY = 32  # calls
 _SLOW_IN_A_ROW = 8
 # One search at a time, or they would disturb each other. A reference may call a tuned function.
@@ -47,7 +48,7 @@ def autotune(
 
     def decorate(factory: Callable[..., Any]) -> Callable[..., Any]:
         settings = Settings.of(factory, space, key, mode, winners, options)
-        chooser, derived, extra_key = Chooser(settings), Derived(settings), settings.extra_key
+        dispatcher, derived, extra_key = Dispatcher(settings), Derived(settings), settings.extra_key
         takes_stream = "stream" in settings.signature.parameters
         is_derived = bool(derived.functions)
         tuned: dict[Hashable, _Tuned] = {}
@@ -101,14 +102,14 @@ def autotune(
             with _locks[0]:
                 entry = tuned.get(found) or tuned.get(aligned)
                 if entry is None or entry.is_stale:
-                    now = Situation(settings, args, kwargs)
-                    pick = chooser.choose(now, stream, is_stale=entry is not None)
-                    watched_s = pick.seconds if entry is None else None
-                    entry = _Tuned(functools.partial(factory, pick.config), now, watched_s)
-                    if pick.needs_alignment:
+                    now = Invocation(settings, args, kwargs)
+                    choice = dispatcher.choose(now, stream, is_stale=entry is not None)
+                    watched_s = choice.seconds if entry is None else None
+                    entry = _Tuned(functools.partial(factory, choice.config), now, watched_s)
+                    if choice.needs_alignment:
                         tuned.pop(found, None)
                         _keep(by_alignment, found, True)
-                    if pick.is_final:
+                    if choice.is_final:
                         _keep(tuned, aligned if found in by_alignment else found, entry)
                 return entry
 
@@ -118,18 +119,10 @@ def autotune(
     return decorate
 
 
-def _keep(memory: dict[Hashable, T], key: Hashable, value: T) -> T:
-    """The oldest entry makes room."""
-    if len(memory) >= _MOST_KEPT:
-        memory.pop(next(iter(memory.copy())), None)  # other threads may be adding to it
-    memory[key] = value
-    return value
-
-
 class _Tuned:
     """A chosen config. On a CPU, it notices when the time that it won with no longer holds."""
 
-    def __init__(self, factory: Callable[..., Any], now: Situation, seconds: float | None) -> None:
+    def __init__(self, factory: Callable[..., Any], now: Invocation, seconds: float | None) -> None:
         self.factory, self._uses_torch, self.context = factory, now.uses_torch, 0
         if now.device != "cpu":
             self.gpu = device_index(now.device)

@@ -11,18 +11,18 @@ from typing import Any
 
 from ..errors import OutOfBudget, SetupError, explain, import_extra, warn
 from ..measure.builder import Build
+from ..measure.device_worker import DeviceLost
 from ..measure.job import Job
-from ..processes import Nursery
+from ..processes import ProcessGroup
 from ..targets import Target
 from . import ray_remote
-from .station import DeviceLost
 
 _NAMESPACE = "costmodel"
 _START_S, _CONNECT_S, _POLL_S = 120, 5, 0.25
 
 
 @contextlib.contextmanager
-def ray_stations(address: str | None, kind: str) -> Iterator[list["RayStation"]]:
+def ray_workers(address: str | None, kind: str) -> Iterator[list["RayDeviceWorker"]]:
     with _connected(address) as ray, contextlib.ExitStack() as stack:
         nodes = {node["NodeID"]: node["Resources"] for node in ray.nodes() if node["Alive"]}
         survey = ray.remote(num_cpus=0, max_retries=0)(ray_remote.native_build)
@@ -49,12 +49,14 @@ def ray_stations(address: str | None, kind: str) -> Iterator[list["RayStation"]]
             raise SetupError(f"the Ray cluster has no free {kind.upper()} that can measure")
         timing: set[str] = set()
         yield [
-            RayStation(ray, actors[place], place[0], t, builds, timing)
+            RayDeviceWorker(ray, actors[place], place[0], t, builds, timing)
             for place, t in targets.items()
         ]
 
 
-class RayStation:
+class RayDeviceWorker:
+    """A device of a Ray node, behind an actor."""
+
     def __init__(
         self,
         ray: Any,
@@ -68,13 +70,13 @@ class RayStation:
         self.device = "cpu" if target.kind == "cpu" else "cuda:0"
         self._builds, self._timing = builds, timing  # `timing` has the nodes whose CPU is in use
 
-    def builder(self, nursery: Nursery, timeout_s: float) -> "_Builder":
+    def builder(self, group: ProcessGroup, timeout_s: float) -> "_Builder":
         if self.device == "cpu":
             self._timing.add(self.node)
-        return _Builder(self, nursery, timeout_s)
+        return _Builder(self, group, timeout_s)
 
-    def worker(self, nursery: Nursery, make: Callable[[], object]) -> "_Worker":
-        return _Worker(self, nursery, make)
+    def worker(self, group: ProcessGroup, make: Callable[[], object]) -> "_Worker":
+        return _Worker(self, group, make)
 
     def is_like_this_host(self, target: Target) -> bool:
         is_portable = self.device != "cpu" or self._builds[self.node] == ray_remote.native_build()
@@ -94,9 +96,9 @@ class RayStation:
         if node != self.node:
             self._builds.pop(node, None)
 
-    def get(self, reference: Any, nursery: Nursery) -> Any:
+    def get(self, reference: Any, group: ProcessGroup) -> Any:
         while not self.ray.wait([reference], timeout=_POLL_S)[0]:
-            if time.monotonic() > nursery.deadline:
+            if time.monotonic() > group.deadline:
                 raise OutOfBudget
         try:
             return self.ray.get(reference)
@@ -107,47 +109,51 @@ class RayStation:
 
 
 class _Builder:
-    def __init__(self, station: RayStation, nursery: Nursery, timeout_s: float) -> None:
-        self.target, self._station, self._nursery = station.target, station, nursery
-        self._timeout_s, self._turns = timeout_s, itertools.count(hash(station.node) % 997)
-        self._task = station.ray.remote(num_cpus=1, max_retries=0)(ray_remote.build)
+    """It builds by Ray tasks, on the nodes that may."""
+
+    def __init__(self, owner: RayDeviceWorker, group: ProcessGroup, timeout_s: float) -> None:
+        self.target, self._owner, self._group = owner.target, owner, group
+        self._timeout_s, self._turns = timeout_s, itertools.count(hash(owner.node) % 997)
+        self._task = owner.ray.remote(num_cpus=1, max_retries=0)(ray_remote.build)
 
     def build_jobs(self, jobs: Sequence[Job]) -> list[Build]:
-        station, nodes, builds = self._station, self._station.building_nodes(), []
+        owner, nodes, builds = self._owner, self._owner.building_nodes(), []
         places = [
             nodes[next(self._turns) % len(nodes)]
             if all(k.is_portable for k in job.kernels)
-            else station.node
+            else owner.node
             for job in jobs
         ]
         started = list(map(self._start, jobs, places))
         for job, node, reference in zip(jobs, places, started, strict=True):
             try:
-                builds.append(station.get(reference, self._nursery))
+                builds.append(owner.get(reference, self._group))
             except DeviceLost:
-                station.forget(node)
-                builds.append(station.get(self._start(job, station.node), self._nursery))
+                owner.forget(node)
+                builds.append(owner.get(self._start(job, owner.node), self._group))
         return builds
 
     def close(self) -> None:
         return
 
     def _start(self, job: Job, node: str) -> Any:
-        task = self._task.options(**_on(self._station.ray, node))
+        task = self._task.options(**_on(self._owner.ray, node))
         return task.remote(job.plan, self.target, self._timeout_s)
 
 
 class _Worker:
-    """Stands for the worker process of the station's actor."""
+    """Stands for the worker process of the device's actor."""
 
-    def __init__(self, station: RayStation, nursery: Nursery, make: Callable[[], object]) -> None:
-        self._station, self._nursery, self.is_alive = station, nursery, True
-        station.actor.start.remote(make)
+    def __init__(
+        self, owner: RayDeviceWorker, group: ProcessGroup, make: Callable[[], object]
+    ) -> None:
+        self._owner, self._group, self.is_alive = owner, group, True
+        owner.actor.start.remote(make)
 
     def request(self, method: str, *args: Any, limit_s: float) -> Any:
         self.is_alive = False
-        sent = self._station.actor.request.remote(method, args, limit_s)
-        value, failure = self._station.get(sent, self._nursery)
+        sent = self._owner.actor.request.remote(method, args, limit_s)
+        value, failure = self._owner.get(sent, self._group)
         if failure:
             raise failure
         self.is_alive = True
@@ -155,7 +161,7 @@ class _Worker:
 
     def kill(self) -> None:
         self.is_alive = False
-        self._station.actor.kill.remote()
+        self._owner.actor.kill.remote()
 
 
 @contextlib.contextmanager

@@ -11,7 +11,7 @@ from ..backends.c import compiler
 from ..errors import SetupError, TrialFailure
 from ..measure.builder import Build, LocalBuilder
 from ..measure.plan import PAGE, Plan
-from ..processes import Nursery, Worker
+from ..processes import ProcessGroup, Worker
 from ..targets import Target, cpu
 
 
@@ -34,7 +34,7 @@ def build(plan: Plan, target: Target, timeout_s: float) -> Build:
 @functools.cache
 def _builder(target: Target, timeout_s: float) -> LocalBuilder:
     """It lasts as long as Ray's process, so that compilers which are libraries load only once."""
-    return LocalBuilder(Nursery(), target, timeout_s)
+    return LocalBuilder(ProcessGroup(), target, timeout_s)
 
 
 class Device:
@@ -44,7 +44,7 @@ class Device:
         # Ray sets OpenMP to one thread, which is not how the winner will run.
         os.environ.pop("OMP_NUM_THREADS", None)
         os.environ.update(threading)
-        self._device, self._nursery = device, Nursery()
+        self._device, self._group = device, ProcessGroup()
         self._worker: Worker | None = None
 
     def target(self) -> Target:
@@ -52,7 +52,7 @@ class Device:
 
     def start(self, make: Callable[[], object]) -> None:
         self.kill()
-        self._worker = Worker(self._nursery, make, "runtime_error")
+        self._worker = Worker(self._group, make, "runtime_error")
 
     def request(
         self, method: str, args: tuple[Any, ...], limit_s: float

@@ -1,6 +1,7 @@
 """One evaluation: fit on each fold's known runs, and search each problem that it holds out."""
 
 import dataclasses
+import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -8,12 +9,16 @@ from dataclasses import dataclass, field
 import joblib
 import numpy as np
 
-from ..model.generic import fit_generic
+from ..model.files import ModelFile
 from ..model.history import History
-from ..model.model import Model
-from ..model.prior import Prior
-from ..store import Problem
-from .replay import FixedList, Recording, searched, with_noise
+from ..model.per_kernel import KernelModel
+from ..model.pretrained import PretrainedModel
+from ..options import Options
+from ..search import Ranker
+from ..search.strategy import RandomSearch, Strategy
+from ..space import candidates_of
+from ..store import Problem, StoreAccess
+from .replay import Portfolio, Recording, replay, with_noise
 from .splits import Fold
 
 OURS, RANDOM, FIXED = "costmodel", "random", "fixed list"
@@ -24,6 +29,8 @@ Curves = dict[str, np.ndarray]  # for each tuner, one row per search and one col
 
 @dataclass(frozen=True)
 class Protocol:
+    """How the searches of an evaluation are run."""
+
     budget: int = 50
     seeds: int = 1
     batch: int = 1  # configs in each ask
@@ -31,7 +38,7 @@ class Protocol:
     history: str = "true"  # or "none", "backwards" or "shuffled"
     objective: str = "regression"
     tiles: Mapping[str, str] = field(default_factory=dict)
-    model: Model | None = None  # instead of one fitted to the fold
+    model: ModelFile | None = None  # instead of one fitted to the fold
     jobs: int = 1
 
 
@@ -44,23 +51,31 @@ def evaluate(folds: Iterable[Fold], protocol: Protocol) -> Iterator[tuple[Proble
             if history.is_instructive and protocol.history != "none"
         }
         model = protocol.model or _fitted(fold.kernel, known, protocol)
-        fixed = FixedList(known[fold.kernel], protocol.budget) if fold.kernel in known else None
+        fixed = Portfolio(known[fold.kernel], protocol.budget) if fold.kernel in known else None
         recordings = Recording.all_of(fold.tested)
         for recording, ours in zip(
             recordings, _search_all(recordings, model, protocol), strict=True
         ):
             draws = math.ceil(_RANDOM_SEARCHES / len(recordings))
-            orders = {RANDOM: _random_orders(recording, protocol.budget, draws, rng)}
+            size, budget = recording.configs.rows, protocol.budget
+            others: dict[str, list[Strategy]] = {
+                RANDOM: [RandomSearch(size, budget, rng) for _ in range(draws)]
+            }
             if fixed:
-                orders[FIXED] = [fixed.order_for(recording)] * protocol.seeds
-            others = {n: _curves(recording, o, protocol, rng) for n, o in orders.items()}
-            yield recording.problem, {OURS: ours, **others}
+                others[FIXED] = [fixed.strategy_for(recording) for _ in range(protocol.seeds)]
+            curves = {
+                name: np.array([_curve(one, recording, protocol, rng) for one in strategies])
+                for name, strategies in others.items()
+            }
+            yield recording.problem, {OURS: ours, **curves}
 
 
-def _fitted(kernel: str, known: Mapping[str, History], protocol: Protocol) -> Model:
+def _fitted(kernel: str, known: Mapping[str, History], protocol: Protocol) -> ModelFile:
     if kernel in known:
-        return Model({kernel: Prior.fit(known[kernel], protocol.tiles, (), protocol.objective)})
-    return Model(generic=fit_generic(known.values(), protocol.tiles))
+        return ModelFile(
+            {kernel: KernelModel.fit(known[kernel], protocol.tiles, (), protocol.objective)}
+        )
+    return ModelFile(pretrained=PretrainedModel.fit(known.values(), protocol.tiles))
 
 
 def _spoilt(history: History, protocol: Protocol, rng: np.random.Generator) -> History:
@@ -75,7 +90,9 @@ def _spoilt(history: History, protocol: Protocol, rng: np.random.Generator) -> H
     return dataclasses.replace(history, seconds=seconds)
 
 
-def _search_all(recordings: list[Recording], model: Model, protocol: Protocol) -> list[np.ndarray]:
+def _search_all(
+    recordings: list[Recording], model: ModelFile, protocol: Protocol
+) -> list[np.ndarray]:
     tasks = [(index, seed) for index in range(len(recordings)) for seed in range(protocol.seeds)]
     jobs = max(1, min(protocol.jobs, len(tasks) * protocol.budget // _TRIES_WORTH_A_PROCESS))
     shares = [tasks[job::jobs] for job in range(jobs)]
@@ -90,30 +107,25 @@ def _search_all(recordings: list[Recording], model: Model, protocol: Protocol) -
 
 
 def _search(
-    recordings: list[Recording], tasks: list[tuple[int, int]], model: Model, protocol: Protocol
+    recordings: list[Recording], tasks: list[tuple[int, int]], model: ModelFile, protocol: Protocol
 ) -> dict[tuple[int, int], np.ndarray]:
-    curves, records, previous = {}, [], None
-    for index, seed in tasks:
+    """The ranker sees no store, and no model but this one."""
+    curves = {}
+    for index, own in itertools.groupby(tasks, lambda task: task[0]):
         recording = recordings[index]
-        if index != previous:
-            records, previous = recording.records(), index
-        rng = np.random.default_rng([index, seed])
-        measured = with_noise(recording.seconds, protocol.noise, rng)
-        budget = protocol.budget
-        order = searched(recording, records, measured, model, budget, seed, protocol.batch)
-        curves[index, seed] = recording.curve(order, measured, budget)
+        candidates = candidates_of(recording.records(), None, None)
+        assert candidates.table.rows == recording.configs.rows, "so both number them alike"
+        for _, seed in own:
+            options = Options(model=model, seed=seed)
+            ranker = Ranker(candidates, recording.problem, options, StoreAccess(False))
+            rng = np.random.default_rng([index, seed])
+            curves[index, seed] = _curve(ranker.strategy, recording, protocol, rng)
     return curves
 
 
-def _random_orders(
-    recording: Recording, budget: int, draws: int, rng: np.random.Generator
-) -> list[np.ndarray]:
-    size = recording.configs.rows
-    return [rng.choice(size, min(size, budget), replace=False) for _ in range(draws)]
-
-
-def _curves(
-    recording: Recording, orders: list[np.ndarray], protocol: Protocol, rng: np.random.Generator
+def _curve(
+    strategy: Strategy, recording: Recording, protocol: Protocol, rng: np.random.Generator
 ) -> np.ndarray:
-    measured = (with_noise(recording.seconds, protocol.noise, rng) for _ in orders)
-    return np.array([recording.curve(o, next(measured), protocol.budget) for o in orders])
+    measured = with_noise(recording.seconds, protocol.noise, rng)
+    order = replay(strategy, measured, protocol.budget, protocol.batch)
+    return recording.curve(order, measured, protocol.budget)

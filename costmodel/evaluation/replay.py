@@ -1,7 +1,5 @@
 """Searches over recorded times. A search learns a time only by asking for its config."""
 
-import math
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,10 +7,8 @@ from typing import Any
 import numpy as np
 
 from ..columns import ABSENT, Table
-from ..errors import CostmodelWarning
 from ..model.history import History
-from ..model.model import Model
-from ..search import Search
+from ..search.strategy import FixedList, Strategy
 from ..store import Problem
 
 
@@ -53,38 +49,17 @@ def with_noise(seconds: np.ndarray, noise: float, rng: np.random.Generator) -> n
     return seconds * (1 + rng.exponential(noise, len(seconds))) if noise else seconds
 
 
-def searched(
-    recording: Recording,
-    records: list[dict[str, Any]],
-    measured: np.ndarray,
-    model: Model,
-    budget: int,
-    seed: int,
-    batch: int = 1,
-) -> list[int]:
-    """The rows that a search tries, in order. It sees no store, and no model but this one."""
-    problem, row_of = recording.problem, {id(record): row for row, record in enumerate(records)}
+def replay(strategy: Strategy, measured: np.ndarray, budget: int, batch: int = 1) -> list[int]:
+    """The rows that a strategy tries, in order."""
     order: list[int] = []
-    with warnings.catch_warnings(action="ignore", category=CostmodelWarning):
-        search = Search(
-            records,
-            name=problem.kernel,
-            shape=problem.shape,
-            target=problem.target,
-            context=problem.context,
-            store=False,
-            model=model,
-            seed=seed,
-        )
-        while configs := search.ask(min(batch, budget - len(order))):
-            for config in configs:
-                order.append(row_of[id(config)])
-                seconds = float(measured[order[-1]])
-                search.tell(config, seconds, status="ok" if seconds < math.inf else "runtime_error")
+    while len(order) < budget and (rows := strategy.ask(min(batch, budget - len(order)))):
+        for row in rows:
+            strategy.tell(row, float(measured[row]))
+        order += rows
     return order
 
 
-class FixedList:
+class Portfolio:
     """The configs that together serve the known problems best, chosen greedily."""
 
     def __init__(self, history: History, length: int) -> None:
@@ -100,7 +75,9 @@ class FixedList:
         rest = np.argsort(-appeal, kind="stable")[: len(firsts) - len(chosen)]
         self._configs = history.configs.take(firsts[[*chosen, *rest]])
 
-    def order_for(self, recording: Recording) -> np.ndarray:
+    def strategy_for(self, recording: Recording) -> FixedList:
         """Configs that the problem lacks cost no try, and those that the list lacks come last."""
         place = self._configs.find(recording.configs)
-        return np.argsort(np.where(place == ABSENT, self._configs.rows, place), kind="stable")
+        return FixedList(
+            np.argsort(np.where(place == ABSENT, self._configs.rows, place), kind="stable")
+        )

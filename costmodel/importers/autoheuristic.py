@@ -9,7 +9,7 @@ from typing import Any
 
 from ..store import Problem
 from ..values import normalise
-from .harvest import Harvest, keyword
+from .imported import ImportedRuns, keyword
 from .json_text import folded
 from .sheet import Sheet
 
@@ -22,28 +22,28 @@ def fits(keys: list[str]) -> bool:
     return "choice" in keys and "feedback" in keys
 
 
-def read(sheet: Sheet, harvest: Harvest) -> None:
-    harvest.format = "AutoHeuristic log"
-    about, choice_at = _about(sheet), sheet.column(harvest, "choice")
+def read(sheet: Sheet, imported: ImportedRuns) -> None:
+    imported.format = "AutoHeuristic log"
+    about, choice_at = _about(sheet), sheet.column(imported, "choice")
     declared = [about.get(f"{kind}_features") for kind in ("numerical", "categorical")]
     names = {keyword(n): str(n) for listed in declared if isinstance(listed, list) for n in listed}
     names = names or {key: key for key in sheet.keys if key not in ("choice", "feedback", "")}
-    columns = {name: sheet.column(harvest, key) for key, name in names.items()}
+    columns = {name: sheet.column(imported, key) for key, name in names.items()}
     shape_cells = operator.itemgetter(*columns.values()) if columns else lambda _: ()
     problems: dict[Any, Problem] = {}
     configs: dict[str, dict[str, Any]] = {}
-    for cells in sheet.rows(harvest, "feedback", is_log=True):
-        choice, milliseconds = cells[choice_at].strip(), sheet.time(harvest, cells)
+    for cells in sheet.rows(imported, "feedback", is_log=True):
+        choice, milliseconds = cells[choice_at].strip(), sheet.time(imported, cells)
         if choice.lower().startswith("extern"):
-            harvest.skipped["library calls, which have no parameters"] += 1
+            imported.skipped["library calls, which have no parameters"] += 1
             continue
         if choice not in configs:
-            configs[choice] = _config(choice, harvest)
+            configs[choice] = _config(choice, imported)
         if (key := shape_cells(cells)) not in problems:
-            shape = {n: sheet.value(harvest, cells[at].strip(), at) for n, at in columns.items()}
-            problems[key] = _problem(about, shape, harvest)
+            shape = {n: sheet.value(imported, cells[at].strip(), at) for n, at in columns.items()}
+            problems[key] = _problem(about, shape, imported)
         status = "runtime_error" if milliseconds == math.inf else "ok"
-        harvest.add(problems[key], configs[choice], status, milliseconds and milliseconds / 1e3)
+        imported.add(problems[key], configs[choice], status, milliseconds and milliseconds / 1e3)
 
 
 def _about(sheet: Sheet) -> dict[str, Any]:
@@ -58,21 +58,21 @@ def _about(sheet: Sheet) -> dict[str, Any]:
     return {}
 
 
-def _config(choice: str, harvest: Harvest) -> dict[str, Any]:
+def _config(choice: str, imported: ImportedRuns) -> dict[str, Any]:
     if not choice:
-        harvest.refuse("its choice is empty")
+        imported.refuse("its choice is empty")
     settings = _SETTING.findall(choice) if len(choice) < 1000 else []
     named = {_NAMES.get(n.lower(), n.replace("-", "_")): normalise(v) for n, v in settings}
     return named or {"choice": normalise(choice)}
 
 
-def _problem(about: dict[str, Any], shape: dict[str, Any], harvest: Harvest) -> Problem:
+def _problem(about: dict[str, Any], shape: dict[str, Any], imported: ImportedRuns) -> Problem:
     """The log names no device, so without --target it goes by its architecture."""
     target, properties = "", {}
     match normalise(about.get("device_capa")):
-        case [int(major), int(minor)] if not harvest.given.target:
+        case [int(major), int(minor)] if not imported.given.target:
             target = f"sm_{major}{minor}"
             properties = {"kind": "gpu", "compute_capability": (major, minor), "warp_size": 32}
             if isinstance(shared := normalise(about.get("shared_memory")), int):
                 properties["shared_bytes"] = shared
-    return harvest.problem(str(about.get("name") or ""), target, shape, properties)
+    return imported.problem(str(about.get("name") or ""), target, shape, properties)

@@ -6,10 +6,9 @@ import math
 import re
 from typing import Any
 
-from ..features.shapes import shape_of_arrays
-from ..store import Problem
+from ..store import Problem, shape_of_arrays
 from ..values import normalise, normalise_fields
-from .harvest import Harvest, keyword
+from .imported import ImportedRuns, keyword
 from .sheet import Sheet
 
 _STATUSES = {
@@ -26,31 +25,31 @@ def fits(keys: list[str]) -> bool:
     return "perf_ms" in keys and "seconds" not in keys
 
 
-def read(sheet: Sheet, harvest: Harvest) -> None:
-    harvest.format = "Helion log"
-    status_at, config_at = sheet.column(harvest, "status"), sheet.column(harvest, "config")
-    run_at, details = sheet.columns(harvest, ["run_id"]).get("run_id"), _details(sheet, harvest)
+def read(sheet: Sheet, imported: ImportedRuns) -> None:
+    imported.format = "Helion log"
+    status_at, config_at = sheet.column(imported, "status"), sheet.column(imported, "config")
+    run_at, details = sheet.columns(imported, ["run_id"]).get("run_id"), _details(sheet, imported)
     problems: dict[str, Problem] = {}
-    for cells in sheet.rows(harvest, "perf_ms", is_log=True):
+    for cells in sheet.rows(imported, "perf_ms", is_log=True):
         status = keyword(cells[status_at])
         if status in ("started", "filtered"):
             continue
         if status not in _STATUSES:
-            harvest.refuse(f"status is {status!r:.60}, not one of started, {', '.join(_STATUSES)}")
+            imported.refuse(f"status is {status!r:.60}, not one of started, {', '.join(_STATUSES)}")
         run = "" if run_at is None else cells[run_at].strip().lower()
         if run not in problems:
-            problems[run] = _problem(run, details.get(run, {}), harvest)
+            problems[run] = _problem(run, details.get(run, {}), imported)
         outcome: tuple[str, float | None, str | None] = (_STATUSES[status], None, status)
         if outcome[0] == "ok":
-            milliseconds = sheet.time(harvest, cells)
+            milliseconds = sheet.time(imported, cells)
             if milliseconds == math.inf or (milliseconds is None and status != "ok"):
                 outcome = ("runtime_error", None, status)
             else:
                 outcome = ("ok", milliseconds and milliseconds / 1e3, None)
-        harvest.add_from_log(problems[run], _config(cells[config_at], harvest), *outcome)
+        imported.add_from_log(problems[run], _config(cells[config_at], imported), *outcome)
 
 
-def _config(text: str, harvest: Harvest) -> dict[str, Any]:
+def _config(text: str, imported: ImportedRuns) -> dict[str, Any]:
     """`Config(name=value, ...)`, where every value must be a literal."""
     try:
         if len(text) > _LONGEST_CONFIG:
@@ -62,10 +61,10 @@ def _config(text: str, harvest: Harvest) -> dict[str, Any]:
             raise ValueError
         return normalise_fields({k.arg: ast.literal_eval(k.value) for k in call.keywords})
     except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
-        harvest.refuse(f"config is {text!r:.80}, not Config(name=value, ...) with plain values")
+        imported.refuse(f"config is {text!r:.80}, not Config(name=value, ...) with plain values")
 
 
-def _details(sheet: Sheet, harvest: Harvest) -> dict[str, dict[str, Any]]:
+def _details(sheet: Sheet, imported: ImportedRuns) -> dict[str, dict[str, Any]]:
     document, found = sheet.document.companion(".meta.jsonl"), {}
     lines = document.text.split("\n") if document else []
     for number, line in enumerate(lines, 1):
@@ -75,16 +74,16 @@ def _details(sheet: Sheet, harvest: Harvest) -> dict[str, dict[str, Any]]:
                 found[str(record["run_id"]).lower()] = record
         except (ValueError, KeyError, TypeError):
             if number < len(lines):
-                harvest.refuse(f"line {number} of its .meta.jsonl is no JSON object with a run_id")
-            harvest.skipped["unfinished last line of its .meta.jsonl"] += 1
+                imported.refuse(f"line {number} of its .meta.jsonl is no JSON object with a run_id")
+            imported.skipped["unfinished last line of its .meta.jsonl"] += 1
     return found
 
 
-def _problem(run: str, details: dict[str, Any], harvest: Harvest) -> Problem:
+def _problem(run: str, details: dict[str, Any], imported: ImportedRuns) -> Problem:
     extents = normalise(details.get("input_shapes"))
     arrays = [tuple(a) for a in extents if isinstance(a, list)] if isinstance(extents, list) else []
     shape = shape_of_arrays(arrays)
     if dtype := re.search(r"(?:torch\.)?(\w+)", str(details.get("dtypes") or "")):
         shape["dtype"] = dtype[1]
     kernel, target = (str(details.get(key) or "") for key in ("kernel_name", "hardware"))
-    return harvest.problem(kernel, target, shape, context={"run": run} if run else None)
+    return imported.problem(kernel, target, shape, context={"run": run} if run else None)

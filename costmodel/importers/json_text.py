@@ -5,14 +5,14 @@ import re
 from typing import Any
 
 from .documents import Document
-from .harvest import Harvest, keyword
+from .imported import ImportedRuns, keyword
 
 _START = re.compile(r"\A(?:[^{\r\n]{0,200}[\r\n]+){0,10}?[ \t]*(?=\{)")
 _CACHE = re.compile(r'"cache"\s*:\s*\{', re.I)
 _ENTRY = re.compile(r'\s*,?\s*("(?:[^"\\]|\\.)*")\s*:\s*')
 
 
-def parse_json(document: Document, harvest: Harvest) -> dict[str, Any] | None:
+def parse_json(document: Document, imported: ImportedRuns) -> dict[str, Any] | None:
     """None if the text is not meant to be one JSON object. A title may stand above it."""
     start = _START.match(document.text)
     if not start or document.name.lower().removesuffix(".gz").endswith(".jsonl"):
@@ -24,15 +24,15 @@ def parse_json(document: Document, harvest: Harvest) -> dict[str, Any] | None:
         except json.JSONDecodeError:
             if not (cache := _CACHE.search(text)):
                 raise
-            return _interrupted(text, start.end(), cache.end(), harvest)
+            return _interrupted(text, start.end(), cache.end(), imported)
         if rest := text[end:].strip():
             raise json.JSONDecodeError("more text after the end", text, text.index(rest[0], end))
         return folded(data)
     except json.JSONDecodeError as error:
-        harvest.place = f"line {error.lineno}"
-        harvest.refuse(f"it is not valid JSON: {error.msg} at column {error.colno}")
+        imported.place = f"line {error.lineno}"
+        imported.refuse(f"it is not valid JSON: {error.msg} at column {error.colno}")
     except ValueError as error:
-        harvest.refuse(f"it is not valid JSON: {error}")
+        imported.refuse(f"it is not valid JSON: {error}")
 
 
 def folded(record: dict[str, Any]) -> dict[str, Any]:
@@ -46,7 +46,7 @@ def as_number(value: Any) -> float | None:
         return None
 
 
-def _interrupted(text: str, start: int, position: int, harvest: Harvest) -> dict[str, Any]:
+def _interrupted(text: str, start: int, position: int, imported: ImportedRuns) -> dict[str, Any]:
     decoder, entries = json.JSONDecoder(), {}
     header = decoder.raw_decode(text[:position] + "}}", start)[0]
     while key := _ENTRY.match(text, position):
@@ -59,5 +59,5 @@ def _interrupted(text: str, start: int, position: int, harvest: Harvest) -> dict
     if rest := text[position:].strip(" \t\r\n,}"):
         if "}" in rest:
             raise json.JSONDecodeError("an entry was expected", text, text.index(rest[0], position))
-        harvest.skipped["unfinished last entry"] += 1
+        imported.skipped["unfinished last entry"] += 1
     return folded(header) | {"cache": entries}

@@ -3,7 +3,7 @@
 from typing import Any
 
 from ..values import normalise
-from .harvest import Harvest, keyword
+from .imported import ImportedRuns, keyword
 from .json_text import as_number
 
 _FAILURES = {
@@ -19,31 +19,31 @@ def fits(data: dict[str, Any]) -> bool:
     return "cache" in data and bool({"tune_params_keys", "tune_params"} & set(data))
 
 
-def read(data: dict[str, Any], harvest: Harvest) -> None:
-    harvest.format = "Kernel Tuner cache"
+def read(data: dict[str, Any], imported: ImportedRuns) -> None:
+    imported.format = "Kernel Tuner cache"
     names = data.get("tune_params_keys") or data.get("tune_params")
     if not isinstance(data["cache"], dict) or not isinstance(names, list | dict):
-        harvest.refuse("'cache' must be an object, and 'tune_params_keys' a list")
+        imported.refuse("'cache' must be an object, and 'tune_params_keys' a list")
     kernel, target = (str(data.get(key) or "").strip() for key in ("kernel_name", "device_name"))
-    problem = harvest.problem(kernel, target, _shape(normalise(data.get("problem_size"))))
+    problem = imported.problem(kernel, target, _shape(normalise(data.get("problem_size"))))
     objective = data.get("objective")
     outcomes = ["__error__", "time", *(objective if isinstance(objective, list) else [objective])]
     for key, entry in data["cache"].items():
-        harvest.place = f"entry {key:.80}"
+        imported.place = f"entry {key:.80}"
         if not isinstance(entry, dict):
-            harvest.refuse("it is not an object")
+            imported.refuse("it is not an object")
         fields = {name.lower(): value for name, value in entry.items()} | entry
         values = {
             str(name): fields.get(str(name), fields.get(str(name).lower(), ...)) for name in names
         }
         if missing := [name for name, value in values.items() if value is ...]:
-            harvest.refuse(f"it has no value for {missing[0]!r}")
+            imported.refuse(f"it has no value for {missing[0]!r}")
         config = {name: normalise(value) for name, value in values.items()}
-        harvest.add_from_log(problem, config, *_outcome(fields, outcomes, harvest))
+        imported.add_from_log(problem, config, *_outcome(fields, outcomes, imported))
 
 
 def _outcome(
-    fields: dict[str, Any], outcomes: list[Any], harvest: Harvest
+    fields: dict[str, Any], outcomes: list[Any], imported: ImportedRuns
 ) -> tuple[str, float | None, str | None]:
     for name in outcomes:
         value = fields.get(str(name))
@@ -51,7 +51,7 @@ def _outcome(
             return _FAILURES.get(keyword(value), "runtime_error"), None, value
     milliseconds = as_number(fields.get("time"))
     if milliseconds is None:
-        harvest.refuse(f"its time is {fields.get('time')!r:.60}, not a number or a known failure")
+        imported.refuse(f"its time is {fields.get('time')!r:.60}, not a number or a known failure")
     if milliseconds >= _OLD_FAILURE_MS:
         return "runtime_error", None, "it failed; the file does not say how"
     return "ok", milliseconds / 1e3, None

@@ -10,7 +10,7 @@ from ..errors import STATUSES
 from ..store import Problem
 from ..store.export import EXTRA_COLUMNS, seal, unprotect
 from ..values import normalise
-from .harvest import Harvest, keyword
+from .imported import ImportedRuns, keyword
 from .sheet import Sheet
 
 _PREFIX = re.compile(r"(shape|config)\s*\.\s*(.+)", re.I | re.S)
@@ -22,15 +22,15 @@ def fits(keys: list[str]) -> bool:
     return has_config or ("seconds" in keys and bool({"kernel", "target", "status"} & set(keys)))
 
 
-def read(sheet: Sheet, harvest: Harvest) -> None:
-    harvest.format = "plain CSV"
-    harvest.place = f"line {len(sheet.above) + 1}"
-    _Reader(sheet, harvest).read()
+def read(sheet: Sheet, imported: ImportedRuns) -> None:
+    imported.format = "plain CSV"
+    imported.place = f"line {len(sheet.above) + 1}"
+    _Reader(sheet, imported).read()
 
 
 class _Reader:
-    def __init__(self, sheet: Sheet, harvest: Harvest) -> None:
-        self._sheet, self._harvest = sheet, harvest
+    def __init__(self, sheet: Sheet, imported: ImportedRuns) -> None:
+        self._sheet, self._harvest = sheet, imported
         # Columns with these names are someone else's unless all of them are there.
         self._is_export = set(EXTRA_COLUMNS) <= set(sheet.keys)
         wanted = [
@@ -41,32 +41,32 @@ class _Reader:
             "properties",
             *(EXTRA_COLUMNS if self._is_export else ()),
         ]
-        self._at = sheet.columns(harvest, wanted)
+        self._at = sheet.columns(imported, wanted)
         self._shape, self._config = self._named("shape"), self._named("config")
         if not self._config and not self._is_export:
-            harvest.refuse("the header has no config.NAME column")
+            imported.refuse("the header has no config.NAME column")
         used = {*self._at.values(), *self._shape.values(), *self._config.values()}
         others = [name for at, name in enumerate(sheet.header) if at not in used and name]
         if ignored := [name for name in others if keyword(name) != "seconds"]:
-            harvest.notes.append(f"ignored the columns {', '.join(ignored):.200}")
+            imported.notes.append(f"ignored the columns {', '.join(ignored):.200}")
         self._value = functools.cache(self._parse_value)
 
     def read(self) -> None:
-        sheet, harvest, at = self._sheet, self._harvest, self._at
+        sheet, imported, at = self._sheet, self._harvest, self._at
         described = [at[k] for k in ("kernel", "target", "properties", "context") if k in at]
         described += self._shape.values()
         problems: dict[tuple[str, ...], Problem] = {}
-        for cells in sheet.rows(harvest, "seconds"):
+        for cells in sheet.rows(imported, "seconds"):
             if (key := tuple(cells[column] for column in described)) not in problems:
                 problems[key] = self._problem(cells)
             status = keyword(self._text(cells, "status")) or "ok"
             if status not in STATUSES:
-                harvest.refuse(f"status is {status!r:.60}, not one of {', '.join(STATUSES)}")
+                imported.refuse(f"status is {status!r:.60}, not one of {', '.join(STATUSES)}")
             config = self._fields(cells, self._config)
-            seconds = sheet.time(harvest, cells) if status == "ok" else None
+            seconds = sheet.time(imported, cells) if status == "ok" else None
             rest = self._provenance(cells, problems[key], config) if self._is_export else {}
             error = self._text(cells, "error") if status != "ok" or self._is_export else ""
-            harvest.add(problems[key], config, status, seconds, error or None, **rest)
+            imported.add(problems[key], config, status, seconds, error or None, **rest)
 
     def _named(self, prefix: str) -> dict[str, int]:
         spellings = {name.lower(): name for name in self._harvest.given.spellings}

@@ -10,7 +10,7 @@ from typing import Any
 
 from ..values import normalise
 from .documents import Document
-from .harvest import Harvest, keyword
+from .imported import ImportedRuns, keyword
 
 _DELIMITERS = ",;\t|"
 _LINES_ABOVE = 50
@@ -43,61 +43,63 @@ class Sheet:
                         return cls(document, lines[:number], cells, delimiter)
         return None
 
-    def rows(self, harvest: Harvest, time: str, *, is_log: bool = False) -> Iterator[list[str]]:
+    def rows(
+        self, imported: ImportedRuns, time: str, *, is_log: bool = False
+    ) -> Iterator[list[str]]:
         """The rows that hold anything. The last line of a log may have been cut short."""
-        harvest.place = f"line {len(self.above) + 1}"
-        self._time_column, width = self.column(harvest, time), len(self.header)
+        imported.place = f"line {len(self.above) + 1}"
+        self._time_column, width = self.column(imported, time), len(self.header)
         for line, cells, is_unfinished in self._split():
-            harvest.place = f"line {line}"
+            imported.place = f"line {line}"
             if is_log and is_unfinished and (isinstance(cells, str) or len(cells) < width):
-                harvest.skipped["unfinished last line"] += 1
+                imported.skipped["unfinished last line"] += 1
             elif isinstance(cells, str):
-                harvest.refuse(f"its quotes do not pair up ({cells})")
+                imported.refuse(f"its quotes do not pair up ({cells})")
             elif not any(map(str.strip, cells)) or cells[0].startswith("```"):
                 continue
             elif len(cells) < width or (len(cells) > width and "".join(cells[width:]).strip()):
                 hint = "; a decimal comma needs quotes" * (len(cells) > width)
-                harvest.refuse(f"it has {len(cells)} cells, but the header has {width}{hint}")
+                imported.refuse(f"it has {len(cells)} cells, but the header has {width}{hint}")
             elif cells[self._time_column].strip().lower() != time:  # else the header again
                 yield cells
 
-    def column(self, harvest: Harvest, key: str) -> int:
+    def column(self, imported: ImportedRuns, key: str) -> int:
         if self.keys.count(key) != 1:
             many = "more than one" if key in self.keys else "no"
-            harvest.refuse(f"the header has {many} column {key!r}")
+            imported.refuse(f"the header has {many} column {key!r}")
         return self.keys.index(key)
 
-    def columns(self, harvest: Harvest, keys: Sequence[str]) -> dict[str, int]:
+    def columns(self, imported: ImportedRuns, keys: Sequence[str]) -> dict[str, int]:
         """The positions of those that are there."""
-        return {key: self.column(harvest, key) for key in keys if key in self.keys}
+        return {key: self.column(imported, key) for key in keys if key in self.keys}
 
-    def time(self, harvest: Harvest, cells: list[str]) -> float | None:
+    def time(self, imported: ImportedRuns, cells: list[str]) -> float | None:
         cell = cells[self._time_column].strip()
         if not cell:
             return None
         if _THOUSANDS.fullmatch(cell):
-            return float(self.value(harvest, cell, self._time_column))
+            return float(self.value(imported, cell, self._time_column))
         if not _NUMBER.fullmatch(cell):
-            harvest.refuse(f"{self.header[self._time_column]} is {cell!r:.60}, not a number")
+            imported.refuse(f"{self.header[self._time_column]} is {cell!r:.60}, not a number")
         return float(cell.replace(",", "."))
 
-    def value(self, harvest: Harvest, cell: str, column: int) -> Any:
+    def value(self, imported: ImportedRuns, cell: str, column: int) -> Any:
         if _SPACED.fullmatch(cell):
             if " " in cell:
-                self._refuse_unclear(harvest, cell, column)
+                self._refuse_unclear(imported, cell, column)
             return normalise(re.sub(r"[^\d.,+-]", "", cell).replace(",", "."))
         if grouped := _THOUSANDS.fullmatch(cell):
             mark, is_single = grouped[1], not grouped[2]
             if is_single and self._decimal_marks == {mark}:
                 return normalise(cell.replace(",", "."))
             if mark == "," or "," in self._decimal_marks:
-                self._refuse_unclear(harvest, cell, column)
+                self._refuse_unclear(imported, cell, column)
         elif "," in cell and _FRACTION.fullmatch(cell) and "," in self._decimal_marks:
             return normalise(cell.replace(",", "."))
         return normalise(cell)
 
-    def _refuse_unclear(self, harvest: Harvest, cell: str, column: int) -> None:
-        harvest.refuse(
+    def _refuse_unclear(self, imported: ImportedRuns, cell: str, column: int) -> None:
+        imported.refuse(
             f"{self.header[column]} is {cell!r}, which can be read in more than one way; "
             "write numbers without thousands separators, and lists in brackets"
         )

@@ -4,7 +4,7 @@ import statistics
 from typing import Any
 
 from ..values import normalise_fields
-from .harvest import Harvest, keyword
+from .imported import ImportedRuns, keyword
 from .json_text import as_number, folded
 
 _STATUSES = {
@@ -27,31 +27,31 @@ def fits(data: dict[str, Any]) -> bool:
     return isinstance(data.get("results"), list)
 
 
-def read(data: dict[str, Any], harvest: Harvest) -> None:
-    harvest.format = "T4 results"
+def read(data: dict[str, Any], imported: ImportedRuns) -> None:
+    imported.format = "T4 results"
     version = str(data.get("schema_version") or 1)
     if version.split(".")[0] not in ("0", "1"):
-        harvest.refuse(f"its schema version is {version}, and only version 1 is known")
-    if not harvest.given.kernel and not harvest.given.target:
-        harvest.refuse("a T4 file names no kernel or device; give --kernel NAME and --target NAME")
-    problem = harvest.problem("", "", {})
+        imported.refuse(f"its schema version is {version}, and only version 1 is known")
+    if not imported.given.kernel and not imported.given.target:
+        imported.refuse("a T4 file names no kernel or device; give --kernel NAME and --target NAME")
+    problem = imported.problem("", "", {})
     unit = _record(data.get("metadata")).get("timeunit")
     for number, item in enumerate(data["results"], 1):
-        harvest.place = f"result {number}"
+        imported.place = f"result {number}"
         result = _record(item)
         if not isinstance(result.get("configuration"), dict):
-            harvest.refuse("it has no 'configuration'")
+            imported.refuse("it has no 'configuration'")
         invalidity = keyword(result.get("invalidity"))
         if invalidity not in _STATUSES:
-            harvest.refuse(f"invalidity is {invalidity!r:.60}, not one of {', '.join(_STATUSES)}")
+            imported.refuse(f"invalidity is {invalidity!r:.60}, not one of {', '.join(_STATUSES)}")
         outcome = (None, invalidity)
         if invalidity == "correct":
-            outcome = (_seconds(result, unit, harvest), None)  # type: ignore[assignment]
+            outcome = (_seconds(result, unit, imported), None)  # type: ignore[assignment]
         config = normalise_fields(result["configuration"])
-        harvest.add_from_log(problem, config, _STATUSES[invalidity], *outcome)
+        imported.add_from_log(problem, config, _STATUSES[invalidity], *outcome)
 
 
-def _seconds(result: dict[str, Any], unit: Any, harvest: Harvest) -> float:
+def _seconds(result: dict[str, Any], unit: Any, imported: ImportedRuns) -> float:
     """An objective may be a rate or an energy, so it counts only if it is a time."""
     measured = {keyword(m.get("name")): m for m in map(_record, _items(result.get("measurements")))}
     value = _record(result.get("times")).get("runtimes")
@@ -63,10 +63,10 @@ def _seconds(result: dict[str, Any], unit: Any, harvest: Harvest) -> float:
             break
     samples = [as_number(sample) for sample in _items(value)]
     if not samples or None in samples:
-        harvest.refuse(f"its time is {value!r:.60}, not a number")
+        imported.refuse(f"its time is {value!r:.60}, not a number")
     if not (per_second := _per_second(unit)):
         cause = f"the time unit {unit!r:.40} is not known" if unit else "its time has no unit"
-        harvest.refuse(f'{cause}; put one in the file, as "metadata": {{"timeunit": "ms"}}')
+        imported.refuse(f'{cause}; put one in the file, as "metadata": {{"timeunit": "ms"}}')
     return statistics.fmean(sample or 0 for sample in samples) / per_second
 
 

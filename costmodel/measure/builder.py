@@ -14,7 +14,7 @@ from typing import Any
 from ..backends import Kernel, shipping
 from ..cache import Cache
 from ..errors import OutOfBudget, TrialFailure
-from ..processes import Nursery, Worker
+from ..processes import ProcessGroup, Worker
 from ..targets import Target, cpu
 from ..values import digest
 from .job import Job
@@ -36,11 +36,11 @@ def parallel_builds() -> int:
 
 class LocalBuilder:
     def __init__(
-        self, nursery: Nursery, target: Target, timeout_s: float, *, sanitize: bool = False
+        self, group: ProcessGroup, target: Target, timeout_s: float, *, sanitize: bool = False
     ) -> None:
         self.target = target
         self.sanitize = sanitize
-        self._nursery = nursery
+        self._group = group
         self._timeout_s = timeout_s
         self._cache = Cache()
         self._idle_workers: queue.SimpleQueue[Worker] = queue.SimpleQueue()
@@ -59,14 +59,14 @@ class LocalBuilder:
     @contextlib.contextmanager
     def folder(self) -> Iterator[Path]:
         with tempfile.TemporaryDirectory(
-            dir=self._nursery.folder, ignore_cleanup_errors=True
+            dir=self._group.folder, ignore_cleanup_errors=True
         ) as folder:
             yield Path(folder)
 
     def run(self, command: Sequence[str]) -> None:
-        with tempfile.TemporaryFile(dir=self._nursery.folder) as log:
+        with tempfile.TemporaryFile(dir=self._group.folder) as log:
             try:
-                child = self._nursery.start(command, stdout=log, stderr=log)
+                child = self._group.start(command, stdout=log, stderr=log)
             except (OSError, ValueError) as error:
                 raise TrialFailure("compile_error", f"cannot run the compiler: {error}") from error
 
@@ -76,9 +76,9 @@ class LocalBuilder:
                 return child.returncode is not None
 
             try:
-                in_time = self._nursery.wait(child, has_ended, self._timeout_s)
+                in_time = self._group.wait(child, has_ended, self._timeout_s)
             finally:
-                self._nursery.kill(child)
+                self._group.kill(child)
             if not in_time:
                 raise TrialFailure("timeout", f"the build took over {self._timeout_s:g} s")
             if child.returncode:
@@ -93,7 +93,7 @@ class LocalBuilder:
         try:
             worker = self._idle_workers.get_nowait()
         except queue.Empty:
-            worker = Worker(self._nursery, _Caller, failure="compile_error")
+            worker = Worker(self._group, _Caller, failure="compile_error")
         try:
             return worker.request("call", shipping.dumps([function, args]), limit_s=self._timeout_s)
         finally:

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from ..arrays import float_info, is_foreign, is_inexact, library_of
-from .contract import Tolerance
 from .pieces import Piece, pieces, start_of
+from .tolerance import Tolerance
 
 _SHORTEST_AXIS = 16
 _MEDIAN_SAMPLE, _UPDATE_SAMPLE = 100_003, 10_007

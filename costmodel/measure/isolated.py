@@ -27,8 +27,8 @@ class IsolatedSandbox(Sandbox):
         self,
         device: str,
         timeout_s: float,
-        sanitize: bool,
         flush_l2: bool,
+        sanitize: bool,
         torch_settings: Mapping[str, Any],
     ) -> None:
         super().__init__(open_device(device, exact_allocations=sanitize, flush_l2=flush_l2))

@@ -12,9 +12,10 @@ import numpy as np
 
 from .. import cuda
 from ..arrays import Layout, arrays_in, at_rest, device_index, layout_of, memory_at
-from ..backends import Kernel, shipping
+from ..backends import Kernel, as_kernels, shipping
 from ..backends.identity import describe
-from ..errors import SetupError, explain
+from ..errors import SetupError, TrialFailure, explain
+from ..options import Factory, Options
 from ..processes import SharedFile
 from ..values import digest
 from .pieces import digest_of
@@ -47,6 +48,28 @@ class Job:
     fingerprint: str  # of the code and of every argument but the arrays' contents
     inputs: str = ""  # of all but the code
     loan: Loan | None = None  # in place of `contents`
+
+
+def kernels_of(factory: Factory, options: Options, config: Any) -> tuple[Kernel, ...]:
+    """Raises `TrialFailure` if the factory refuses the config."""
+    try:
+        made = factory(config)
+    except SetupError:
+        raise
+    except Exception as error:
+        raise TrialFailure("compile_error", f"the factory raised {explain(error)}") from error
+    for kernel in (kernels := as_kernels(made)):
+        if not options.fast_math and (flags := kernel.fast_math()):
+            raise ValueError(
+                f"{kernel.name} is built with {flags[0]}, which lets the compiler change "
+                "results; pass fast_math=True to allow it"
+            )
+    return kernels
+
+
+def job_of(factory: Factory, options: Options, config: Any) -> Job:
+    remake = None if options.isolate else lambda: job_of(factory, options, config)
+    return make_job(kernels_of(factory, options, config), remake)
 
 
 def make_job(kernels: Sequence[Kernel], remake: Callable[[], Job] | None = None) -> Job:

@@ -2,19 +2,19 @@
 
 import functools
 import itertools
-import shutil
 import uuid
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from .. import pytorch
-from ..backends.c.compiler import address_sanitizer
 from ..errors import SetupError, TrialFailure
-from ..processes import Nursery, Worker, WorkerUnavailable
+from ..options import Options
+from ..processes import WorkerUnavailable
+from .builder import Build
 from .in_process import InProcessSandbox, InProcessWorker
 from .isolated import IsolatedSandbox
-from .job import Job, Loan
+from .job import Job
 from .plan import Plan
 from .sandbox import Outcome, Question, Samples
 from .snapshots import Snapshot
@@ -25,7 +25,6 @@ _LOADS_PER_WORKER = 100
 # also compiles each operation of a comparison the first time that it meets it.
 _GRACE_S = 120.0
 _HELD_ANSWERS = 2
-_SANITIZER_STATUS = 77
 _keys = itertools.count()
 
 
@@ -33,17 +32,19 @@ _keys = itertools.count()
 class Program:
     """A built candidate."""
 
-    plan: Plan
-    arrays: dict[str, Snapshot] | Loan
+    job: Job
     binaries: tuple[bytes, ...]
-    uses_tf32: bool = False
-    key: int = field(default_factory=lambda: next(_keys), init=False)
+
+    def __post_init__(self) -> None:
+        self.plan, self.key = self.job.plan, next(_keys)
+        pairs = zip(self.job.kernels, self.binaries, strict=True)
+        self.uses_tf32 = any(kernel.uses_tf32(binary) for kernel, binary in pairs)
 
     @classmethod
-    def of(cls, job: Job, binaries: tuple[bytes, ...]) -> "Program":
-        pairs = zip(job.kernels, binaries, strict=True)
-        uses_tf32 = any(kernel.uses_tf32(binary) for kernel, binary in pairs)
-        return cls(job.plan, job.loan or job.contents, binaries, uses_tf32)
+    def of(cls, job: Job, build: Build) -> "Program":
+        if build.failure:
+            raise build.failure
+        return cls(job, build.binaries)
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,49 +59,27 @@ class Answer:
         return len(self.arrays)
 
 
-@dataclass(frozen=True)
-class Sanitizer:
-    prefix: tuple[str, ...] = ()
-    environment: dict[str, str] = field(default_factory=dict)
-
-    def worker(self, nursery: Nursery, make: Callable[[], object]) -> Worker:
-        return Worker(nursery, make, "runtime_error", self.prefix, self.environment)
-
-
-def sanitizers(device: str) -> list[Sanitizer]:
-    if device == "cpu":
-        settings = {"LD_PRELOAD": address_sanitizer(), "ASAN_OPTIONS": "detect_leaks=0"}
-        return [Sanitizer(environment=settings)]
-    program = shutil.which("compute-sanitizer")
-    if not program:
-        raise SetupError("sanitize=True needs the CUDA toolkit's compute-sanitizer on the PATH")
-    options = ("--error-exitcode", str(_SANITIZER_STATUS), "--report-api-errors", "no")
-    tools = ("memcheck", "racecheck", "synccheck")
-    return [Sanitizer((program, "--tool", tool, *options)) for tool in tools]
-
-
 class Runner:
-    """With `isolate=False` there is no worker process, and `start_worker` is not used."""
+    """It runs programs in a worker; or with `isolate=False` here, and `start_worker` is unused."""
 
     def __init__(
         self,
-        start_worker: Callable[[Callable[[], object]], Worker],
+        start_worker: Callable[..., Any],
         device: str,
-        timeout_s: float,
+        options: Options,
         *,
         sanitize: bool = False,
-        flush_l2: bool = True,
-        isolate: bool = True,
     ) -> None:
         self.together: Collection[Program] = ()  # these stay loaded side by side
-        self._device, self._timeout_s = device, timeout_s
-        self._start: Callable[[], Any]
-        if isolate:
-            options = device, timeout_s, sanitize, flush_l2, pytorch.settings()
-            self._start = lambda: start_worker(functools.partial(IsolatedSandbox, *options))
-        else:
-            make = functools.partial(InProcessSandbox, device, timeout_s, flush_l2)
-            self._start = lambda: InProcessWorker(device, make)
+        self._device, self._timeout_s = device, options.timeout_s
+        common = device, options.timeout_s, options.flush_l2
+        make: Callable[[], object] = functools.partial(
+            IsolatedSandbox, *common, sanitize, pytorch.settings()
+        )
+        if not options.isolate:
+            start_worker = functools.partial(InProcessWorker, device)
+            make = functools.partial(InProcessSandbox, *common)
+        self._start = functools.partial(start_worker, make)
         self._worker: Any = self._start()
         self._loaded: dict[int, Plan] = {}
         self._held: list[str] = []
@@ -129,13 +108,9 @@ class Runner:
     def control(self) -> float:
         return self._send("control")
 
-    def finish(self) -> None:
+    def finish(self) -> tuple[int | None, str]:
         """Let the worker end by itself, which is when compute-sanitizer gives its verdict."""
-        status, printed = self._worker.finish(_GRACE_S)
-        if status == _SANITIZER_STATUS:
-            raise TrialFailure("memory_error", printed)
-        if status != 0:
-            raise SetupError(f"the sanitizer ended with status {status}: {printed}")
+        return self._worker.finish(_GRACE_S)
 
     def close(self) -> None:
         self._worker.kill()
@@ -159,9 +134,9 @@ class Runner:
             self.close()
         self._revive()
         present = {region.digest for plan in self._loaded.values() for region in plan.regions}
-        new = program.arrays
-        if isinstance(new, dict):
-            new = {digest: data for digest, data in new.items() if digest not in present}
+        new = program.job.loan or {
+            d: data for d, data in program.job.contents.items() if d not in present
+        }
         keep = [other.key for other in self.together if other.key in self._loaded]
         self._loads += 1
         self._send("load", program.key, program.plan, program.binaries, new, keep)

@@ -14,11 +14,11 @@ from ..backends import Kernel, Launch, chain
 from ..processes import SharedFile
 from ..values import digest
 from .comparison import Expected, Values, makes_update, mismatch
-from .contract import Tolerance
 from .devices import Device
 from .pieces import digest_of, first_difference
 from .plan import Plan
 from .snapshots import Snapshot
+from .tolerance import Tolerance
 
 
 @dataclass(frozen=True)

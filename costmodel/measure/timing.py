@@ -1,10 +1,12 @@
-"""The noise policy: one timing for each trial, and a race between the finalists."""
+"""The noise policy: one timing for each trial, and finalists timed in turns."""
 
+import collections
+import contextlib
 import math
 import random
 import statistics
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from ..errors import OutOfBudget, TrialFailure
@@ -26,13 +28,35 @@ _LONG_WAIT = 0.15  # of the elapsed time
 TIE = 0.02  # two copies of one binary can differ by this much
 _FEWEST_TURNS = 9
 _FEWEST_QUIET_TURNS = 3
-_RACE_S = 1.0  # of sampling
-_LONGEST_RACE_S = 5.0  # on the clock, since asking a distant worker can take longer than a turn
+_RETEST_S = 1.0  # of sampling
+_LONGEST_RETEST_S = 5.0  # on the clock, since asking a distant worker can take longer than a turn
 _MOST_TURNS = 1000
+
+
+class Stopwatch:
+    """Where a call's time has gone."""
+
+    def __init__(self) -> None:
+        self.started = time.monotonic()
+        self._seconds: dict[str, float] = collections.defaultdict(float)
+
+    @contextlib.contextmanager
+    def __call__(self, stage: str) -> Iterator[None]:
+        started = time.monotonic()
+        try:
+            yield
+        finally:
+            self._seconds[stage] += time.monotonic() - started
+
+    def seconds(self, stage: str | None) -> float:
+        """None stands for the whole call."""
+        return self._seconds[stage] if stage else time.monotonic() - self.started
 
 
 @dataclass(frozen=True)
 class Timing:
+    """Each sample is the mean seconds of a batch of launches."""
+
     samples: list[float]
     batch: int
     control_s: float | None = None
@@ -100,8 +124,8 @@ def _samples_per_turn(seconds: float, batch: int) -> int:
 
 
 @dataclass(eq=False)
-class Lane:
-    """One finalist in a race. Each of its `times` is the median of one turn."""
+class Finalist:
+    """One config in a retest. Each of its `times` is the median of one turn."""
 
     program: Program
     guess_s: float
@@ -109,13 +133,13 @@ class Lane:
     times: list[float] = field(default_factory=list)
     failure: TrialFailure | None = None
 
-    def times_beside(self, lead: "Lane") -> list[float]:
+    def times_beside(self, lead: "Finalist") -> list[float]:
         """Its times, scaled to stand against the leader's as they did turn by turn."""
         fair_s = ratio(self.times, lead.times).median * estimate(lead.times).median
         scale = fair_s / estimate(self.times).median
         return [seconds * scale for seconds in self.times]
 
-    def beats(self, other: "Lane") -> bool:
+    def beats(self, other: "Finalist") -> bool:
         """Whether it is faster beyond the noise."""
         if min(len(self.times), len(other.times)) < 3:
             return False
@@ -125,32 +149,32 @@ class Lane:
         return lead.low > 1 and lead.median > 1 + TIE
 
 
-def fastest(lanes: Sequence[Lane]) -> Lane:
-    """Lanes that left a race early met other conditions, so times are compared turn by turn."""
-    longest = max(lanes, key=lambda lane: len(lane.times))
-    stayed = [lane for lane in lanes if len(lane.times) >= len(longest.times) - 1 and lane.times]
-    return min(stayed, key=lambda lane: ratio(lane.times, longest.times).median)
+def fastest(finalists: Sequence[Finalist]) -> Finalist:
+    """Those that left early met other conditions, so times are compared turn by turn."""
+    longest = max(finalists, key=lambda one: len(one.times))
+    stayed = [one for one in finalists if len(one.times) >= len(longest.times) - 1 and one.times]
+    return min(stayed, key=lambda one: ratio(one.times, longest.times).median)
 
 
-def race(runner: Runner, lanes: Sequence[Lane], deadline: float) -> bool:
-    """Time the lanes in turns, in shuffled order. Returns whether other programs got in the way.
+def time_in_turns(runner: Runner, finalists: Sequence[Finalist], deadline: float) -> bool:
+    """The order of each turn is shuffled. Returns whether other programs got in the way.
 
-    It stops early if a lane fails.
+    It stops early if a finalist fails.
     """
-    runner.together = [lane.program for lane in lanes]
+    runner.together = [one.program for one in finalists]
     try:
-        contended = _run(runner, lanes, deadline, inspect_each_turn=False)
+        contended = _run(runner, finalists, deadline, inspect_each_turn=False)
         try:
-            for lane in lanes if not any(lane.failure for lane in lanes) else ():
-                runner.inspect(lane.program)
+            for one in finalists if not any(one.failure for one in finalists) else ():
+                runner.inspect(one.program)
         except TrialFailure:
-            # The lanes share buffers, so finding the culprit takes a slower, watched race.
-            for lane in lanes:
-                lane.times.clear()
-            contended = _run(runner, lanes, deadline, inspect_each_turn=True)
-            if not any(lane.failure for lane in lanes):
-                for lane in lanes:
-                    lane.failure = TrialFailure(
+            # The finalists share buffers, so finding the culprit takes a slower, watched retest.
+            for one in finalists:
+                one.times.clear()
+            contended = _run(runner, finalists, deadline, inspect_each_turn=True)
+            if not any(one.failure for one in finalists):
+                for one in finalists:
+                    one.failure = TrialFailure(
                         "memory_error", "a finalist wrote out of bounds once; it may be this one"
                     )
         return contended
@@ -160,60 +184,62 @@ def race(runner: Runner, lanes: Sequence[Lane], deadline: float) -> bool:
         runner.together = ()
 
 
-def _run(runner: Runner, lanes: Sequence[Lane], deadline: float, inspect_each_turn: bool) -> bool:
-    running, shuffler = list(lanes), random.Random(0)
+def _run(
+    runner: Runner, finalists: Sequence[Finalist], deadline: float, inspect_each_turn: bool
+) -> bool:
+    running, shuffler = list(finalists), random.Random(0)
     elapsed = waited = 0.0
-    contended, closing = False, time.monotonic() + _LONGEST_RACE_S
-    every: dict[Lane, list[float]] = {lane: [] for lane in lanes}
-    quiet: dict[Lane, list[float]] = {lane: [] for lane in lanes}
+    contended, closing = False, time.monotonic() + _LONGEST_RETEST_S
+    every: dict[Finalist, list[float]] = {one: [] for one in finalists}
+    quiet: dict[Finalist, list[float]] = {one: [] for one in finalists}
     for turn in range(1, _MOST_TURNS + 1):
         started = time.monotonic()
         shuffler.shuffle(running)
-        for lane in running:
+        for one in running:
             try:
                 taken = runner.sample(
-                    lane.program, _samples_per_turn(lane.guess_s, lane.batch), lane.batch
+                    one.program, _samples_per_turn(one.guess_s, one.batch), one.batch
                 )
                 if inspect_each_turn:
-                    runner.inspect(lane.program)
+                    runner.inspect(one.program)
             except TrialFailure as failure:
-                lane.failure = failure
+                one.failure = failure
                 return contended
-            every[lane].append(statistics.median(taken.seconds))
-            lane.times = every[lane]
+            every[one].append(statistics.median(taken.seconds))
+            one.times = every[one]
             if taken.waited_s <= _LONG_WAIT * taken.elapsed_s:
-                quiet[lane].append(every[lane][-1])
+                quiet[one].append(every[one][-1])
             elapsed, waited = elapsed + taken.elapsed_s, waited + taken.waited_s
         contended = waited > _LONG_WAIT * elapsed
         # Threads that wait for one another take a time slice, whatever the kernel.
-        quiet_turns = min(len(quiet[lane]) for lane in running)
+        quiet_turns = min(len(quiet[one]) for one in running)
         if contended and quiet_turns >= _FEWEST_QUIET_TURNS:
-            for lane in running:
-                lane.times = quiet[lane][:quiet_turns]
+            for one in running:
+                one.times = quiet[one][:quiet_turns]
         if 2 * time.monotonic() - started > deadline:  # another turn would not fit
             break
-        if inspect_each_turn and elapsed < _RACE_S and time.monotonic() < closing:
+        if inspect_each_turn and elapsed < _RETEST_S and time.monotonic() < closing:
             continue
         if not contended or quiet_turns >= _FEWEST_QUIET_TURNS:
             leader = fastest(running)
-            running = [lane for lane in running if not _is_plainly_behind(lane, leader)]
+            running = [one for one in running if not _is_plainly_behind(one, leader)]
             if len(leader.times) >= _FEWEST_TURNS and _is_settled(running, leader):
                 break
-        is_over = time.monotonic() > closing or (elapsed > _RACE_S and not contended)
+        is_over = time.monotonic() > closing or (elapsed > _RETEST_S and not contended)
         if turn >= _FEWEST_TURNS and is_over:
             break
     return contended
 
 
-def _is_plainly_behind(lane: Lane, leader: Lane) -> bool:
-    behind = ratio(lane.times, leader.times).low
-    turns = len(lane.times)
+def _is_plainly_behind(one: Finalist, leader: Finalist) -> bool:
+    behind = ratio(one.times, leader.times).low
+    turns = len(one.times)
     if turns < _FEWEST_TURNS:
         return turns >= 3 and behind > 3
     return behind > 1 + TIE
 
 
-def _is_settled(running: Sequence[Lane], leader: Lane) -> bool:
+def _is_settled(running: Sequence[Finalist], leader: Finalist) -> bool:
     if len(running) == 1:
         return len(leader.times) >= 3 * _FEWEST_TURNS or estimate(leader.times).is_within(_TIGHT)
-    return all(ratio(lane.times, leader.times).is_within(TIE / 2) for lane in running)
+    return all(ratio(one.times, leader.times).is_within(TIE / 2) for one in running)

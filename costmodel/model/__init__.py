@@ -1,1 +1,1 @@
-"""The prior that is learned from stored runs, and its correction within one search."""
+"""The cost model: runs in, predicted scores and their uncertainty out. Start at `base`."""

@@ -1,18 +1,19 @@
 """Configs as points, so that near points can be expected to have near times."""
 
+import functools
 from dataclasses import dataclass
 
 import numpy as np
 
 from ..columns import Column, Table
 from ..features import Features, plain, related_pairs
+from .settings import DEFAULTS, ModelSettings
 
 _MOST_LEVELS = 32
 _MOST_PARAMETERS = 48
 _MOST_PAIRS = 8
 # What each view of a parameter is expected to matter, before any measurement.
 _WEIGHTS = {"order": 1.0, "choice": 0.4, "identity": 0.04, "alignment": 0.25, "product": 0.3}
-_REACH = 6.0  # the squared distance across the whole space
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ class Embedding:
     roundness: np.ndarray  # for each config, how many of its sizes are powers of two
 
     @classmethod
-    def of(cls, configs: Table) -> "Embedding":
+    def of(cls, configs: Table, settings: ModelSettings = DEFAULTS) -> "Embedding":
         configs = Table(
             {name: _as_declared(c) for name, c in configs.columns.items()}, configs.rows
         )
@@ -52,7 +53,7 @@ class Embedding:
                 np.log(varied[first]) + np.log(varied[second]), return_inverse=True
             )
             views.append(("product", _unit_range(levels), codes))
-        weights = np.array([_WEIGHTS[kind] for kind, _, _ in views]) * _REACH / parameters
+        weights = np.array([_WEIGHTS[kind] for kind, _, _ in views]) * settings.reach / parameters
         return cls(
             [v[1] for v in views], [v[2].astype(np.int32) for v in views], weights, roundness
         )
@@ -62,6 +63,14 @@ class Embedding:
         return np.repeat(np.arange(len(self.tables)), [table.shape[1] for table in self.tables])
 
     def points(self, rows: np.ndarray) -> np.ndarray:
+        """Many rows are a pool, which is often the same again."""
+        return self._all[rows] if len(rows) == len(self.roundness) else self._points(rows)
+
+    @functools.cached_property
+    def _all(self) -> np.ndarray:
+        return self._points(np.arange(len(self.roundness)))
+
+    def _points(self, rows: np.ndarray) -> np.ndarray:
         parts = [table[codes[rows]] for table, codes in zip(self.tables, self.codes, strict=True)]
         return np.concatenate([np.empty((len(rows), 0), np.float32), *parts], axis=1)
 

@@ -6,6 +6,8 @@ import json
 import lzma
 import zipfile
 import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +19,8 @@ from ..paths import write_whole
 from ..store import Problem
 from ..targets import Target, properties_of
 from .history import History
-from .model import Model
-from .prior import Prior
+from .per_kernel import KernelModel
+from .pretrained import PretrainedModel
 from .trees import Trees
 
 FORMAT = "costmodel model"
@@ -33,7 +35,23 @@ class ModelError(ValueError):
     """A file is not a model that this release can use."""
 
 
-def save(model: Model, path: Path) -> None:
+@dataclass(frozen=True)
+class ModelFile:
+    """What `costmodel train` makes: a model for each kernel that it saw, and one for all others."""
+
+    kernels: Mapping[str, KernelModel] = field(default_factory=dict)
+    pretrained: PretrainedModel | None = None
+    card: Mapping[str, Any] = field(default_factory=dict)  # the data it saw, its held-out scores
+
+    def of_kernel(self, name: str, candidates: Table) -> KernelModel | None:
+        """By name; or else the one that has all of the parameters, if only one has."""
+        if name in self.kernels and self.kernels[name].overlap(candidates):
+            return self.kernels[name]
+        fitting = [model for model in self.kernels.values() if model.overlap(candidates) == 1]
+        return fitting[0] if len(fitting) == 1 else None
+
+
+def save(model: ModelFile, path: Path) -> None:
     check_replaceable(path)
     path.parent.mkdir(parents=True, exist_ok=True)
     write_whole(path, to_bytes(model))
@@ -53,17 +71,17 @@ def check_replaceable(path: Path) -> None:
             raise ModelError(f"{path} exists and is not a model, so it is left alone") from None
 
 
-def load(path: Path) -> Model:
+def load(path: Path) -> ModelFile:
     if not path.is_file():
         raise ModelError(f"there is no model file at {path}")
     return _read(path, str(path))
 
 
-def from_bytes(blob: bytes) -> Model:
-    return _read(io.BytesIO(blob), "the cached prior")
+def from_bytes(blob: bytes) -> ModelFile:
+    return _read(io.BytesIO(blob), "the cached model")
 
 
-def to_bytes(model: Model, compression: int = zipfile.ZIP_DEFLATED) -> bytes:
+def to_bytes(model: ModelFile, compression: int = zipfile.ZIP_DEFLATED) -> bytes:
     members: dict[str, bytes] = {}
 
     def describe(trees: Trees, stem: str) -> dict[str, Any]:
@@ -71,12 +89,12 @@ def to_bytes(model: Model, compression: int = zipfile.ZIP_DEFLATED) -> bytes:
         return {"trees": f"{stem}.ubj", "schema": trees.schema, "scale": trees.scale}
 
     kernels = {}
-    for number, (name, prior) in enumerate(sorted(model.priors.items())):
-        members[f"kernel{number}.json"] = json.dumps(_as_data(prior.history)).encode()
-        recipe = dataclasses.asdict(prior.recipe)
-        kernels[name] = {**describe(prior.trees, f"kernel{number}"), **recipe}
+    for number, (name, own) in enumerate(sorted(model.kernels.items())):
+        members[f"kernel{number}.json"] = json.dumps(_as_data(own.history)).encode()
+        recipe = dataclasses.asdict(own.recipe)
+        kernels[name] = {**describe(own.trees, f"kernel{number}"), **recipe}
         kernels[name]["runs"] = f"kernel{number}.json"
-    generic = model.generic and describe(model.generic, "generic")
+    generic = model.pretrained and describe(model.pretrained.trees, "generic")
     index = {"format": FORMAT, "version": VERSION, "card": model.card}
     index |= {"kernels": kernels, "generic": generic}
     file = io.BytesIO()
@@ -86,17 +104,17 @@ def to_bytes(model: Model, compression: int = zipfile.ZIP_DEFLATED) -> bytes:
     return file.getvalue()
 
 
-def _read(file: Path | io.BytesIO, name: str) -> Model:
+def _read(file: Path | io.BytesIO, name: str) -> ModelFile:
     try:
         with zipfile.ZipFile(file) as archive:
-            index, priors = _index(archive, name), {}
+            index, kernels = _index(archive, name), {}
             for kernel, entry in index["kernels"].items():
                 pairs = [(one, other) for one, other in entry["pairs"]]
                 recipe = Recipe(dict(entry["tiles"]), pairs, dict(entry.get("anchors", {})))
                 history = _as_history(kernel, json.loads(archive.read(entry["runs"])))
-                priors[kernel] = Prior(recipe, _trees(archive, entry), history)
-            generic = index["generic"] and _trees(archive, index["generic"])
-            return Model(priors, generic, index["card"])
+                kernels[kernel] = KernelModel(recipe, _trees(archive, entry), history)
+            generic = index["generic"] and PretrainedModel(_trees(archive, index["generic"]))
+            return ModelFile(kernels, generic, index["card"])
     except ModelError:
         raise
     except _DAMAGE as error:

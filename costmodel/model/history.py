@@ -11,6 +11,7 @@ from ..features import Rows
 from ..store import Problem, Times
 from ..values import to_json
 from .neighbours import Neighbour, Neighbourhood
+from .settings import ModelSettings
 
 _DISTURBED_WEIGHT = 0.2
 _FEWEST_SAMPLED = 50  # problems
@@ -99,8 +100,8 @@ class History:
     def neighbourhood(self) -> Neighbourhood:
         return Neighbourhood(self.problems, np.diff(self.starts))
 
-    def nearest(self, problem: Problem, count: int) -> Iterator[Neighbour]:
-        for index, distance in self.neighbourhood.nearest(problem, count):
+    def nearest(self, problem: Problem, settings: ModelSettings) -> Iterator[Neighbour]:
+        for index, distance in self.neighbourhood.nearest(problem, settings):
             rows = self.rows_of(index)
             runs = self.configs.take(rows), self.scores[rows]
             yield Neighbour(self.problems[index], distance, *runs)

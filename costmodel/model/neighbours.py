@@ -11,16 +11,13 @@ from ..features import plain, shapes
 from ..store import Problem
 from ..targets import Target
 from ..values import to_json
-
-# Distances are in doublings of one extent.
-_OTHER_VALUE = 1.0
-_OTHER_LAYOUT = 0.3
-_OTHER_BUILD = 1.0  # another compiler, source or numeric contract
-_OTHER_DEVICE = 2.0
+from .settings import ModelSettings
 
 
 @dataclass(frozen=True)
 class Neighbour:
+    """A stored problem, with the scores of its runs."""
+
     problem: Problem
     distance: float
     configs: Table
@@ -33,6 +30,8 @@ class Neighbour:
 
 
 class Neighbourhood:
+    """The distances from any problem to some stored ones."""
+
     def __init__(self, problems: Sequence[Problem], runs: np.ndarray) -> None:
         # One run alone is the best of its problem, whatever its time.
         self._usable = np.flatnonzero(runs > 1)
@@ -47,28 +46,30 @@ class Neighbourhood:
         is_same = np.array([known.model == target.model for known in self._targets], bool)
         return int(is_same[self._target_of].sum())
 
-    def nearest(self, problem: Problem, count: int) -> list[tuple[int, float]]:
+    def nearest(self, problem: Problem, settings: ModelSettings) -> list[tuple[int, float]]:
         """Positions among the problems, with their distances."""
-        distances = self._distances(problem)
-        chosen = self._usable[np.argsort(distances[self._usable], kind="stable")[:count]]
+        distances = self._distances(problem, settings)
+        chosen = self._usable[
+            np.argsort(distances[self._usable], kind="stable")[: settings.neighbours]
+        ]
         return list(zip(chosen.tolist(), distances[chosen].tolist(), strict=True))
 
-    def _distances(self, problem: Problem) -> np.ndarray:
-        by_target = np.array([_between(problem.target, other) for other in self._targets])
+    def _distances(self, problem: Problem, settings: ModelSettings) -> np.ndarray:
+        by_target = np.array([_between(problem.target, other, settings) for other in self._targets])
         total = by_target[self._target_of]
         if problem.context:
-            total += _OTHER_BUILD * _differs(self._builds, _build(problem))
+            total += settings.other_build * _differs(self._builds, _build(problem))
         own = Table.of([problem.shape])
         for name, [size] in plain.numbers(own).items():
             if name in self._sizes and not np.isnan(size):
                 gaps, steps = np.abs(self._sizes[name] - _scales(np.array([size])))
-                gaps = plain.filled(gaps, _OTHER_VALUE)
+                gaps = plain.filled(gaps, settings.other_value)
                 if shapes.is_layout(name):
-                    gaps = _OTHER_LAYOUT * gaps.clip(max=1)
-                total += gaps + _OTHER_LAYOUT * plain.filled(steps, 0)
+                    gaps = settings.other_layout * gaps.clip(max=1)
+                total += gaps + settings.other_layout * plain.filled(steps, 0)
         for name, value in problem.shape.items():
             if isinstance(value, str) and name in self._shapes.columns:
-                total += _OTHER_VALUE * _differs(self._shapes.columns[name], value)
+                total += settings.other_value * _differs(self._shapes.columns[name], value)
         return total
 
 
@@ -87,14 +88,15 @@ def _build(problem: Problem) -> str:
 
 
 @functools.lru_cache(maxsize=1024)
-def _between(one: Target, other: Target) -> float:
+def _between(one: Target, other: Target, settings: ModelSettings) -> float:
     if one == other:
         return 0.0
     if one.model == other.model:
-        return _OTHER_VALUE
+        return settings.other_value
     # A compute capability means NVIDIA's compiler and NVIDIA's SMs.
     family, other_family = ((t.kind, t.compute_capability is None) for t in (one, other))
     is_known = one.kind is not None and other.kind is not None
     generation, other_generation = ((t.compute_capability or [0])[0] for t in (one, other))
-    apart = 2.0 * (family != other_family) + 0.5 * (generation != other_generation)
-    return _OTHER_DEVICE + (apart if is_known else 1.0)
+    apart = settings.other_vendor * (family != other_family)
+    apart += settings.other_generation * (generation != other_generation)
+    return settings.other_device + (apart if is_known else 1.0)

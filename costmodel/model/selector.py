@@ -1,4 +1,4 @@
-"""A small decision tree from shape to config, distilled from a prior."""
+"""A small decision tree from shape to config, distilled from a kernel's model."""
 
 import dataclasses
 import heapq
@@ -13,7 +13,7 @@ from ..columns import ABSENT, Column, Table
 from ..features.shapes import is_layout
 from ..store import Problem
 from ..values import SIZE_RELATIONS, is_number
-from .prior import Prior
+from .per_kernel import KernelModel
 
 _SHAPES, _SHAPES_PER_KNOWN = 4000, 150
 _LEAST_NOVELTY = 0.2
@@ -27,9 +27,9 @@ _SMALL_SPACE, _MANY_SHAPES = 64, 500
 Test = list[Any]  # as `decorator.deployed.holds` reads it
 
 
-def distil(prior: Prior, target: str) -> dict[str, Any]:
+def distil(model: KernelModel, target: str) -> dict[str, Any]:
     """For the device of this model name."""
-    history = prior.history
+    history = model.history
     own = [index for index, p in enumerate(history.problems) if p.target.model == target]
     # Only configs that have passed somewhere, and of many, those that came closest to winning.
     passed = np.flatnonzero((history.scores > 0) & np.isin(history.problem, own))
@@ -38,9 +38,9 @@ def distil(prior: Prior, target: str) -> dict[str, Any]:
     configs = history.configs.take(passed[firsts[:_MOST_CONFIGS]])
 
     shapes, scores = [], []
-    sweeps = _is_swept(prior, own)
+    sweeps = _is_swept(model, own)
     for index, problem in _problems_near(history.problems, own, jitter=not sweeps):
-        mean = prior.belief(configs, problem).mean
+        mean = model.predict(configs, problem).mean
         if sweeps:
             mean *= history.configs.take(history.rows_of(index)).find(configs) != ABSENT
         shapes.append(problem.shape)
@@ -56,16 +56,16 @@ def _named(rows: list[int], names: dict[int, str]) -> str:
     return " ".join(names.setdefault(row, f"c{len(names) + 1}") for row in rows)
 
 
-def _is_swept(prior: Prior, own: list[int]) -> bool:
+def _is_swept(model: KernelModel, own: list[int]) -> bool:
     """Whether many shapes each have all of a small space, so that a gap means illegal."""
-    counts = np.diff(prior.history.starts)[own]
+    counts = np.diff(model.history.starts)[own]
     return len(own) > _MANY_SHAPES and 12 < np.median(counts) <= _SMALL_SPACE
 
 
 def _problems_near(
     problems: Sequence[Problem], own: list[int], jitter: bool
 ) -> Iterator[tuple[int, Problem]]:
-    """The known problems, and then made-up ones round them, for the prior to label."""
+    """The known problems, and then made-up ones round them, for the model to label."""
     rng = np.random.default_rng(0)
     known = rng.permutation(own)[:_SHAPES].tolist()
     yield from ((index, problems[index]) for index in known)

@@ -3,16 +3,14 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from ..features import Features, as_matrix
+from .settings import DEFAULTS, ModelSettings
 
 OBJECTIVES = ("regression", "ranking")
-_POWER = 2  # of the label: errors among the fast configs matter most
-_PLENTY = 10_000  # rows
-_FORGIVEN = 0.9  # of the error that a whole problem shares
 _THREADED_ROWS = 5_000  # below this, threads gain nothing and spin on while a kernel is timed
 _SHORTLIST = 15_000
 _ROUGH_TREES = 40
@@ -31,40 +29,49 @@ class Examples:
 
 @dataclass(frozen=True)
 class Trees:
+    """An XGBoost booster, with the names of its features."""
+
     schema: list[str]
     booster: Any
     # A ranking objective gives only an order. These points map its output to scores.
     scale: list[list[float]] | None = None
+    # The label is this power of the score, since fast configs matter most. Model files assume it.
+    power: ClassVar[int] = 2
 
     @classmethod
     def fit(
         cls,
         examples: Examples,
         objective: str = "regression",
+        settings: ModelSettings = DEFAULTS,
         *,
         trends: Mapping[str, int] | None = None,
-        **settings: Any,
+        **parameters: Any,
     ) -> "Trees":
         """`trends` names the features with which a score can only rise (1) or fall (-1)."""
         import xgboost
 
         schema = sorted(name for name, values in examples.features.items() if _varies(values))
-        schema, rows = schema or ["nothing"], _telling_rows(examples.scores)
-        settings = _settings_for(len(rows)) | settings
+        schema, rows = schema or ["nothing"], _telling_rows(examples.scores, settings)
+        parameters = _parameters_for(len(rows)) | parameters
         if trends:
-            settings["monotone_constraints"] = tuple(trends.get(name, 0) for name in schema)
+            parameters["monotone_constraints"] = tuple(trends.get(name, 0) for name in schema)
         matrix = as_matrix(examples.features, schema, len(examples.scores), rows)
         scores, problem = examples.scores[rows], examples.problem[rows]
         loss, labels = None, {}
         if objective == "ranking":
-            settings |= {"objective": "rank:ndcg", "ndcg_exp_gain": False, "min_child_weight": 0.1}
-            settings |= {"lambdarank_pair_method": "mean", "lambdarank_num_pair_per_sample": 2}
-            labels = {"label": scores**_POWER, "qid": problem}
+            parameters |= {
+                "objective": "rank:ndcg",
+                "ndcg_exp_gain": False,
+                "min_child_weight": 0.1,
+            }
+            parameters |= {"lambdarank_pair_method": "mean", "lambdarank_num_pair_per_sample": 2}
+            labels = {"label": scores**cls.power, "qid": problem}
         else:
-            loss = _squared_error(scores, examples.weights[rows], problem)
-        same = {key: settings[key] for key in ("max_bin", "nthread")}
-        data, rounds = xgboost.QuantileDMatrix(matrix, **labels, **same), settings.pop("rounds")
-        booster, scale = xgboost.train(settings, data, rounds, obj=loss), None
+            loss = _squared_error(scores, examples.weights[rows], problem, settings)
+        same = {key: parameters[key] for key in ("max_bin", "nthread")}
+        data, rounds = xgboost.QuantileDMatrix(matrix, **labels, **same), parameters.pop("rounds")
+        booster, scale = xgboost.train(parameters, data, rounds, obj=loss), None
         if objective == "ranking":
             step = max(1, len(rows) // 50_000)
             scale = _scale(booster.inplace_predict(matrix[::step]), scores[::step])
@@ -87,33 +94,33 @@ class Trees:
         if self.scale:
             # The small slope keeps the order beyond the last point.
             return (np.interp(raw, self.scale[0], self.scale[1]) + 1e-3 * raw).astype(np.float32)
-        return np.maximum(raw, 1e-4) ** (1 / _POWER)
+        return np.maximum(raw, 1e-4) ** (1 / self.power)
 
 
-def _telling_rows(scores: np.ndarray) -> np.ndarray:
+def _telling_rows(scores: np.ndarray, settings: ModelSettings) -> np.ndarray:
     """Of many runs, the fast ones and a sample of the slow, which says as much in less time."""
-    share = max(0.15, _PLENTY / len(scores))
+    share = max(0.15, settings.plenty_of_rows / len(scores))
     return np.flatnonzero(np.random.default_rng(0).random(len(scores)) < share + scores**3)
 
 
 def _squared_error(
-    scores: np.ndarray, weights: np.ndarray, problem: np.ndarray
+    scores: np.ndarray, weights: np.ndarray, problem: np.ndarray, settings: ModelSettings
 ) -> Callable[[np.ndarray, Any], tuple[np.ndarray, np.ndarray]]:
     """Mostly blind to an error that a whole problem shares, since that changes no order."""
     # Fast runs count most, and failures more than slow runs.
-    weights = weights * (0.1 + scores**3 + 0.4 * (scores == 0))
-    labels, totals = scores**_POWER, np.bincount(problem, weights).clip(1e-9)
+    weights = weights * (settings.base_weight + scores**3 + settings.failure_weight * (scores == 0))
+    labels, totals = scores**Trees.power, np.bincount(problem, weights).clip(1e-9)
 
     def gradient(predicted: np.ndarray, _: Any) -> tuple[np.ndarray, np.ndarray]:
         errors = predicted - labels
         shared = np.bincount(problem, weights * errors) / totals
         shared -= np.average(shared, weights=totals)
-        return weights * (errors - _FORGIVEN * shared[problem]), weights
+        return weights * (errors - settings.forgiven * shared[problem]), weights
 
     return gradient
 
 
-def _settings_for(rows: int) -> dict[str, Any]:
+def _parameters_for(rows: int) -> dict[str, Any]:
     rounds = int(np.clip(2.5 * math.sqrt(rows), 40, 400))
     return {
         "rounds": rounds,

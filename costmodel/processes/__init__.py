@@ -1,7 +1,7 @@
 """Child processes that can be killed, and that never outlive the call."""
 
-from .nursery import Nursery
+from .group import ProcessGroup
 from .sharing import SharedFile
 from .worker import Worker, WorkerUnavailable
 
-__all__ = ["Nursery", "SharedFile", "Worker", "WorkerUnavailable"]
+__all__ = ["ProcessGroup", "SharedFile", "Worker", "WorkerUnavailable"]

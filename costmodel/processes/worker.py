@@ -16,7 +16,7 @@ from typing import Any
 
 from ..errors import SetupError, TrialFailure, failure_of
 from . import sharing
-from .nursery import Nursery
+from .group import ProcessGroup
 
 _BOOT = (
     "import json, sys; sys.path[:] = json.loads(sys.argv[1]); "
@@ -35,19 +35,19 @@ class Worker:
 
     def __init__(
         self,
-        nursery: Nursery,
+        group: ProcessGroup,
         make: Callable[[], object],
         failure: str,
         prefix: Sequence[str] = (),
         environment: Mapping[str, str] | None = None,
     ) -> None:
-        self._nursery = nursery
+        self._group = group
         self._failure = failure
-        self._log = tempfile.TemporaryFile(dir=nursery.folder)  # noqa: SIM115
+        self._log = tempfile.TemporaryFile(dir=group.folder)  # noqa: SIM115
         self._connection, theirs = Pipe()
         paths = json.dumps([str(path) for path in sys.path])
         with theirs:
-            self._process = nursery.start(
+            self._process = group.start(
                 [*prefix, sys.executable, "-P", "-c", _BOOT, paths, str(theirs.fileno())],
                 environment,
                 pass_fds=[theirs.fileno()],
@@ -81,13 +81,13 @@ class Worker:
         return self._process.returncode, self._printed()
 
     def kill(self) -> None:
-        self._nursery.kill(self._process)
+        self._group.kill(self._process)
         self._connection.close()
         self._log.close()
 
     def _receive(self, limit_s: float) -> Any:
         try:
-            if not self._nursery.wait(self._process, self._connection.poll, limit_s):
+            if not self._group.wait(self._process, self._connection.poll, limit_s):
                 raise TrialFailure("timeout", f"it did not end within {limit_s:g} s")
             try:
                 reply = sharing.receive(self._connection) if self._connection.poll() else None

@@ -12,8 +12,8 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from ..display import fields
 from .findings import Findings
-from .terminal import fields
 
 _BLUE, _ORANGE = "#2563eb", "#ea580c"
 _STYLE: dict[Any, Any] = {

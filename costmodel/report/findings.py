@@ -10,7 +10,7 @@ from ..columns import ABSENT, Table
 from ..evaluation.replay import Recording
 from ..features import as_matrix
 from ..model.history import History
-from ..model.prior import Prior
+from ..model.per_kernel import KernelModel
 from ..store import Problem, Store, Times
 from ..values import to_json
 
@@ -103,9 +103,9 @@ def _test_ranking(found: Findings, history: History, newest: int, runs_to_fit: i
         known, tested = (history.take(np.flatnonzero(s)).passing() for s in (is_known, ~is_known))
     if not known.is_instructive:
         return
-    prior, points, ranked, drawn = Prior.fit(known.sample(runs_to_fit)), [], [], []
+    model, points, ranked, drawn = KernelModel.fit(known.sample(runs_to_fit)), [], [], []
     for one in Recording.all_of(tested):
-        expected = prior.belief(one.configs, one.problem).mean
+        expected = model.predict(one.configs, one.problem).mean
         points.append(np.c_[expected, one.seconds.min() / one.seconds])
         ranked.append(one.curve(np.argsort(-expected), one.seconds, 10))
         orders = (
@@ -117,22 +117,22 @@ def _test_ranking(found: Findings, history: History, newest: int, runs_to_fit: i
         found.held = [
             (k, np.mean(ranked, 0)[k - 1], np.mean(drawn, 0)[k - 1]) for k in (1, 3, 5, 10)
         ]
-    found.contributions = _contributions(prior, history.only([newest]), found.winners[0][1])
+    found.contributions = _contributions(model, history.only([newest]), found.winners[0][1])
 
 
 def _contributions(
-    prior: Prior, problem: History, winner: dict[str, Any]
+    model: KernelModel, problem: History, winner: dict[str, Any]
 ) -> list[tuple[str, float]]:
     """What lifts the winner above the problem's other configs, in the trees' own units."""
     import xgboost
 
     others = np.random.default_rng(0).permutation(len(problem))[:60]
     some = problem.take(np.r_[_row_of_winner(problem, winner), others])
-    matrix = as_matrix(prior.recipe.features(some.rows), prior.trees.schema, len(some))
-    shares = prior.trees.booster.predict(xgboost.DMatrix(matrix), pred_contribs=True)[:, :-1]
+    matrix = as_matrix(model.recipe.features(some.rows), model.trees.schema, len(some))
+    shares = model.trees.booster.predict(xgboost.DMatrix(matrix), pred_contribs=True)[:, :-1]
     lift = shares[0] - shares[1:].mean(0)
     return [
-        (f"{prior.trees.schema[i].partition('.')[2]} = {matrix[0, i]:.4g}", float(lift[i]))
+        (f"{model.trees.schema[i].partition('.')[2]} = {matrix[0, i]:.4g}", float(lift[i]))
         for i in np.argsort(-np.abs(lift))[:_FEATURES].tolist()
         if lift[i]
     ]

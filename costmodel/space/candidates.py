@@ -21,11 +21,11 @@ class Listed:
     ) -> None:
         self.config: Callable[[int], Any]  # gives back the caller's own object
         if isinstance(space, Space):
-            rows, self.counts = space._listed(space._sieve(shape, target))
+            rows, self.counts = space.definition.listed(shape, target)
             if not len(rows):
                 raise ValueError(self.counts.emptiness())
-            self.table = space._product.table(rows)
-            self.config = lambda index: space._product.config(rows[index].tolist())
+            self.table = space.definition.product.table(rows)
+            self.config = lambda index: space.definition.product.config(rows[index].tolist())
         else:
             configs = as_list(space)
             table = Table.of([c if type(c) is dict else fields_of(c) for c in configs])

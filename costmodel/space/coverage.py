@@ -103,7 +103,7 @@ def report_on(
     counts, columns = candidates.counts, candidates.table.columns
     declared = {name: Parameter(column.levels) for name, column in columns.items()}
     if isinstance(space, Space):
-        declared = space._product.parameters
+        declared = space.definition.product.parameters
     configs, dimensions = [normalise_fields(trial.config) for trial in trials], []
     for name, parameter in declared.items():
         codes = columns[name].codes

@@ -9,8 +9,9 @@ from typing import Any
 from ..values import fields_of
 from .config import Config
 from .constraints import Constraint
-from .product import Parameter
-from .space import Space
+from .definition import Definition
+from .product import Parameter, Product
+from .space import Space, space_of
 from .template import Template
 
 
@@ -30,9 +31,9 @@ class Module:
         space: Space | None = None,
         parts: Mapping[str, "Module"] | None = None,
     ) -> None:
-        self._template = template if isinstance(template, Template | None) else Template(template)
-        self._host, self._host_space, self._parts = host, space, dict(parts or {})
-        for name, part in self._parts.items():
+        self.template = template if isinstance(template, Template | None) else Template(template)
+        self.host, self.host_space, self.parts = host, space, dict(parts or {})
+        for name, part in self.parts.items():
             is_free = name.isidentifier() and not hasattr(Instance, name) and name != "tune"
             if not is_free or not isinstance(part, Module):
                 raise ValueError(
@@ -41,31 +42,12 @@ class Module:
 
     @functools.cached_property
     def space(self) -> Space:
-        if not (space := self._space()):
+        if not (space := _space_of(self)):
             raise ValueError("the module has no parameters")
         return space
 
     def __call__(self, config: Any, *args: Any, **kwargs: Any) -> Any:
         return Instance(self, fields_of(config), "")(*args, **kwargs)
-
-    def _space(self) -> Space | None:
-        variables = Instance(self, {}, "")._variables()
-        own = [self._template._space(variables) if self._template else None, self._host_space]
-        pieces = [
-            (piece._product.parameters, piece._constraints) for piece in own if piece is not None
-        ]
-        for name, part in self._parts.items():
-            if (inner := part._space()) is not None:
-                pieces.append(_prefixed(inner, name))
-        parameters: dict[str, Parameter] = {}
-        for more, _ in pieces:
-            if twice := parameters.keys() & more.keys():
-                raise ValueError(f"parameter {min(twice)!r} is declared by both template and host")
-            parameters |= more
-        if not parameters:
-            return None
-        empty = Space({name: [None] for name in parameters})
-        return empty._with(parameters, (one for _, constraints in pieces for one in constraints))
 
 
 class Instance:
@@ -80,9 +62,9 @@ class Instance:
 
     @property
     def source(self) -> str:
-        if not self._module._template:
+        if not self._module.template:
             raise ValueError("this module has no template, and so no source")
-        return self._module._template.render(self._fields, **self._variables())
+        return self._module.template.render(self._fields, **_variables(self, self._module))
 
     def name(self, identifier: str) -> str:
         """A C name that no other use of the module has."""
@@ -90,22 +72,42 @@ class Instance:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """The kernels. Lists from its parts may be nested in the host's list."""
-        if not self._module._host:
+        if not self._module.host:
             raise ValueError("this module has no host function, so it can only be included")
-        made = self._module._host(self, *args, **kwargs)
+        made = self._module.host(self, *args, **kwargs)
         if not isinstance(made, list):
             return made
         return [one for item in made for one in (item if isinstance(item, list) else [item])]
 
     def __getattr__(self, name: str) -> "Instance":
-        if name.startswith("_") or name not in self._module._parts:
+        if name.startswith("_") or name not in self._module.parts:
             raise AttributeError(f"the module has no part {name!r}")
         return Instance(
-            self._module._parts[name], _inside(self._fields, name), f"{self._prefix}{name}__"
+            self._module.parts[name], _inside(self._fields, name), f"{self._prefix}{name}__"
         )
 
-    def _variables(self) -> dict[str, Any]:
-        return {"name": self.name, **{name: getattr(self, name) for name in self._module._parts}}
+
+def _variables(instance: Instance, module: Module) -> dict[str, Any]:
+    """For its template. A method would take a name that a part may have."""
+    return {"name": instance.name, **{name: getattr(instance, name) for name in module.parts}}
+
+
+def _space_of(module: Module) -> Space | None:
+    variables = _variables(Instance(module, {}, ""), module)
+    own = [module.template.space_with(variables) if module.template else None, module.host_space]
+    pieces = [
+        (s.definition.product.parameters, s.definition.constraints) for s in own if s is not None
+    ]
+    for name, part in module.parts.items():
+        if (inner := _space_of(part)) is not None:
+            pieces.append(_prefixed(inner, name))
+    parameters: dict[str, Parameter] = {}
+    for more, _ in pieces:
+        if twice := parameters.keys() & more.keys():
+            raise ValueError(f"parameter {min(twice)!r} is declared by both template and host")
+        parameters |= more
+    constraints = tuple(one for _, some in pieces for one in some)
+    return space_of(Definition(Product(parameters), constraints)) if parameters else None
 
 
 def _inside(fields: Mapping[str, Any], part: str) -> Config:
@@ -119,7 +121,9 @@ def _prefixed(space: Space, part: str) -> tuple[dict[str, Parameter], tuple[Cons
     def moved(constraint: Constraint) -> Constraint:
         def test(config: Config, **known: Any) -> Any:
             own = (
-                (n, config[f"{part}.{n}"]) for n in space._product.names if f"{part}.{n}" in config
+                (n, config[f"{part}.{n}"])
+                for n in space.definition.product.names
+                if f"{part}.{n}" in config
             )
             return constraint.test(Config(own), **known)
 
@@ -131,6 +135,6 @@ def _prefixed(space: Space, part: str) -> tuple[dict[str, Parameter], tuple[Cons
             parent=p.parent and f"{part}.{p.parent}",
             group=f"{part}.{p.group}" if p.group else part,
         )
-        for name, p in space._product.parameters.items()
+        for name, p in space.definition.product.parameters.items()
     }
-    return parameters, tuple(map(moved, space._constraints))
+    return parameters, tuple(map(moved, space.definition.constraints))

@@ -20,7 +20,7 @@ _WALKERS, _FIRST_MOVES, _LATER_MOVES = 100, 600, 40
 
 def groups_of(space: Space) -> dict[str, frozenset[str]]:
     """A parameter that exists only under another is tuned with it. Fixed ones are in no group."""
-    product, groups = space._product, {}  # type: ignore[var-annotated]
+    product, groups = space.definition.product, {}  # type: ignore[var-annotated]
     for name, parameter in product.parameters.items():
         family = product.family([name])
         if len(parameter.values) > 1:
@@ -31,7 +31,7 @@ def groups_of(space: Space) -> dict[str, frozenset[str]]:
 
 
 def is_pooled(space: Space) -> bool:
-    return not space._is_listed or len(groups_of(space)) > 1
+    return not space.definition.is_listed or len(groups_of(space)) > 1
 
 
 class Pool:
@@ -40,8 +40,8 @@ class Pool:
     def __init__(
         self, space: Space, shape: Mapping[str, Any] | None, target: Target | None, seed: int
     ) -> None:
-        self.product, self.groups = space._product, groups_of(space)
-        self._sieve, self._rng = space._sieve(shape, target), np.random.default_rng(seed)
+        self.product, self.groups = space.definition.product, groups_of(space)
+        self._sieve, self._rng = space.definition.sieve(shape, target), np.random.default_rng(seed)
         self.counts, self._tied = self._sieve.counted(self.product)
         self.met: list[np.ndarray] = []
         self._numbers: dict[bytes, int] = {}

@@ -1,6 +1,5 @@
 """The product of some parameters' values, less what constraints remove."""
 
-import copy
 import dataclasses
 import functools
 import inspect
@@ -9,12 +8,11 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
-import xxhash
 
-from ..targets import Target
-from ..values import digest, normalise, to_json
+from ..values import normalise, to_json
 from .config import Config
-from .constraints import KINDS, LARGEST_LISTED, Constraint, Counts, Sieve
+from .constraints import KINDS, LARGEST_LISTED, Constraint
+from .definition import Definition
 from .product import Parameter, Product
 
 LONGEST_LIST = 10_000_000
@@ -38,8 +36,8 @@ class Space:
         given = {**(parameters or {}), **named}
         if not given:
             raise ValueError("the space is empty: it has no parameters")
-        self._product = Product({n: Parameter(_distinct(n, values)) for n, values in given.items()})
-        self._constraints: tuple[Constraint, ...] = ()
+        parsed = {name: Parameter(_distinct(name, values)) for name, values in given.items()}
+        self.definition = Definition(Product(parsed))  # for the package's own use
 
     def require(
         self, test: Callable[..., Any], reason: str = "", *, kind: str = "dependency"
@@ -57,7 +55,7 @@ class Space:
         if names and names[0] in needs:
             own = next((name for name in names if name not in needs), None)
             test = functools.partial(_by_keywords, test, own)
-        reason = reason or f"constraint {len(self._constraints) + 1}"
+        reason = reason or f"constraint {len(self.definition.constraints) + 1}"
         return self._with({}, [Constraint(test, reason, kind, needs)])
 
     def when(self, name: str, parent: str, *values: Any) -> "Space":
@@ -69,7 +67,7 @@ class Space:
             raise ValueError(f"give some of the values of {parent!r}: {self._own(parent).values}")
         if self._own(name).parent is not None:
             raise ValueError(f"{name!r} already depends on {self._own(name).parent!r}")
-        if parent in self._product.family([name]):
+        if parent in self.definition.product.family([name]):
             raise ValueError(f"{name!r} and {parent!r} would depend on each other")
         return self._changed([name], parent=parent, parent_values=wanted)
 
@@ -104,17 +102,17 @@ class Space:
     @property
     def total(self) -> int:
         """The number of configs before constraints. It is always exact."""
-        return self._product.size
+        return self.definition.product.size
 
     @property
     def size(self) -> int:
         """The number of legal configs. Constraints on shape or target apply only in a search."""
-        return self._counts.legal
+        return self.definition.counts.legal
 
     @property
     def size_is_exact(self) -> bool:
         """False if the space is so large that `size` is estimated from a sample."""
-        return self._counts.is_exact
+        return self.definition.counts.is_exact
 
     def __len__(self) -> int:
         return self.size
@@ -123,57 +121,24 @@ class Space:
         return self.size > 0 or not self.size_is_exact
 
     def __iter__(self) -> Iterator[Config]:
-        if not self._is_listed:
+        if not self.definition.is_listed:
             raise ValueError(
                 f"the space has {self.total:,} configs; the limit for listing is {LARGEST_LISTED:,}"
             )
-        return self._product.configs(self._listing[0])
+        return self.definition.product.configs(self.definition.listing[0])
 
     def __repr__(self) -> str:
-        parameters = ", ".join(f"{n}={p.values}" for n, p in self._product.parameters.items())
-        return f"Space({parameters}) with {len(self._constraints)} constraints"
-
-    @property
-    def _is_listed(self) -> bool:
-        return self.total <= LARGEST_LISTED
-
-    @functools.cached_property
-    def _listing(self) -> tuple[np.ndarray, Counts]:
-        return Sieve(self._constraints, {}).listed(self._product)
-
-    @functools.cached_property
-    def _counts(self) -> Counts:
-        return (
-            self._listing[1]
-            if self._is_listed
-            else self._sieve(None, None).counted(self._product)[0]
+        parameters = ", ".join(
+            f"{n}={p.values}" for n, p in self.definition.product.parameters.items()
         )
-
-    def _sieve(self, shape: Mapping[str, Any] | None, target: Target | None) -> Sieve:
-        known = {"shape": None if shape is None else Config(shape), "target": target}
-        return Sieve(
-            self._constraints, {n: value for n, value in known.items() if value is not None}
-        )
-
-    def _listed(self, sieve: Sieve) -> tuple[np.ndarray, Counts]:
-        is_plain = not any(constraint.needs for constraint in sieve.constraints)
-        return self._listing if is_plain else sieve.listed(self._product)
-
-    def _digest(self, with_legal: bool) -> str:
-        parameters = {
-            n: [p.levels, p.parent, sorted(p.parent_values)]
-            for n, p in self._product.parameters.items()
-        }
-        rows = self._listing[0] if with_legal and self._is_listed else np.empty(0)
-        legal = xxhash.xxh3_64_hexdigest(rows.tobytes())
-        return digest([parameters, [c.reason for c in self._constraints], legal])
+        return f"Space({parameters}) with {len(self.definition.constraints)} constraints"
 
     def _own(self, name: str) -> Parameter:
-        if name not in self._product.parameters:
+        if name not in self.definition.product.parameters:
             raise ValueError(
-                f"there is no parameter {name!r}, only {', '.join(self._product.names)}"
+                f"there is no parameter {name!r}, only {', '.join(self.definition.product.names)}"
             )
-        return self._product.parameters[name]
+        return self.definition.product.parameters[name]
 
     def _changed(self, names: Iterable[str], **changes: Any) -> "Space":
         return self._with({name: dataclasses.replace(self._own(name), **changes) for name in names})
@@ -181,11 +146,16 @@ class Space:
     def _with(
         self, parameters: Mapping[str, Parameter], constraints: Iterable[Constraint] = ()
     ) -> "Space":
-        made = copy.copy(self)
-        vars(made).clear()
-        made._product = Product(self._product.parameters | dict(parameters))
-        made._constraints = (*self._constraints, *constraints)
-        return made
+        product = Product(self.definition.product.parameters | dict(parameters))
+        return space_of(
+            Definition(product, (*self.definition.constraints, *constraints)), type(self)
+        )
+
+
+def space_of(definition: Definition, kind: type[Space] = Space) -> Space:
+    made = kind.__new__(kind)
+    made.definition = definition
+    return made
 
 
 def _by_keywords(test: Callable[..., Any], name: str | None, config: Config, **known: Any) -> Any:

@@ -45,7 +45,7 @@ class Template:
     @functools.cached_property
     def space(self) -> Space:
         """A parameter that is declared under a condition exists only where that holds."""
-        if not (space := self._space({})):
+        if not (space := self.space_with({})):
             raise ValueError(f"{self._file} declares no parameter")
         return space
 
@@ -89,7 +89,7 @@ class Template:
         found = re.search(rf"(\$\{{|<%|^\s*%)[^}}]*?\b{name}\b", self._mako.source, re.M)
         return 1 + self._mako.source.count("\n", 0, found.end() if found else 0)
 
-    def _space(self, values: Mapping[str, Any]) -> Space | None:
+    def space_with(self, values: Mapping[str, Any]) -> Space | None:
         known: dict[str, _Declared] = {}
         where: dict[str, dict[str, Any]] = {}  # for each parameter, a config in which it is used
 

@@ -1,17 +1,18 @@
 """Runs and winners, kept in SQLite."""
 
+from .access import StoreAccess, StoreArgument, store_path
 from .database import Store, Times
-from .journal import Journal, StoreChoice, store_path
-from .records import Choice, Problem, Run, StoredWinner
+from .records import Problem, Run, StoredChoice, StoredWinner, shape_of_arrays
 
 __all__ = [
-    "Choice",
-    "Journal",
     "Problem",
     "Run",
     "Store",
-    "StoreChoice",
+    "StoreAccess",
+    "StoreArgument",
+    "StoredChoice",
     "StoredWinner",
     "Times",
+    "shape_of_arrays",
     "store_path",
 ]

@@ -16,7 +16,7 @@ from ..paths import StrPath
 from ..targets import Target, properties_of
 from ..values import to_json
 from . import schema
-from .records import Choice, Problem, Run, StoredWinner
+from .records import Problem, Run, StoredChoice, StoredWinner
 
 Mark = Sequence[Any]  # a trial's number in this store, and its id
 _OF_KERNEL = "(?1 IS NULL OR kernel = ?1)"
@@ -98,14 +98,14 @@ class Store:
                 (*owner, winner.seconds, *winner.interval, *rest),
             )
 
-    def add_choice(self, choice: Choice) -> None:
+    def add_choice(self, choice: StoredChoice) -> None:
         row = [to_json(v) if isinstance(v, dict) else v for v in vars(choice).values()]
         with self.writing() as database:
             database.execute("REPLACE INTO choices VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
 
     def choices(
         self, kernel: str | None = None, call: str | None = None, family: str | None = None
-    ) -> list[Choice]:
+    ) -> list[StoredChoice]:
         """Newest first."""
         given = {"kernel": kernel, "call": call, "family": family}
         tests = "".join(f" AND {name} = :{name}" for name in given if given[name] is not None)
@@ -114,7 +114,7 @@ class Store:
                 f"SELECT * FROM choices WHERE 1{tests} ORDER BY created DESC", given
             )
             return [
-                Choice(*(json.loads(v) if i in (5, 6, 8) else v for i, v in enumerate(row)))
+                StoredChoice(*(json.loads(v) if i in (5, 6, 8) else v for i, v in enumerate(row)))
                 for row in rows
             ]
 

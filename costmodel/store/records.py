@@ -3,6 +3,7 @@
 import functools
 import time
 import uuid
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -51,7 +52,7 @@ class StoredWinner:
 
 
 @dataclass(frozen=True)
-class Choice:
+class StoredChoice:
     """The config that `@autotune` launches for one kind of call."""
 
     key: str  # of all that the choice depends on
@@ -64,3 +65,13 @@ class Choice:
     seconds: float | None  # None if it was taken from a nearby shape, and only checked
     details: dict[str, Any]
     created: float = field(default_factory=time.time)
+
+
+def shape_of_arrays(
+    arrays: Sequence[tuple[int, ...]], scalars: Mapping[str, Any] | None = None
+) -> dict[str, Any]:
+    match arrays:
+        case [(m, k), (inner, n), out] if k == inner and out == (m, n):
+            return {"m": m, "n": n, "k": k}
+    extents = {f"array{i}.{axis}": n for i, one in enumerate(arrays) for axis, n in enumerate(one)}
+    return extents | dict(scalars or {})

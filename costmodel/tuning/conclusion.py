@@ -2,18 +2,22 @@
 
 import collections
 import dataclasses
+import logging
 import platform
 
 from ..errors import TuningError
 from ..measure.job import make_job
-from ..space.coverage import SpaceReport
+from ..measure.measurer import Measurer
+from ..measure.provenance import contract_of
+from ..measure.trial import Trial, timing_of
+from ..search import Ranker
+from ..space.coverage import report_on
 from ..store import StoredWinner
 from ..values import normalise_fields
 from . import replay
-from .bench import Bench
-from .final import Verdict
-from .ledger import Ledger
-from .result import Launcher, Result, Winner
+from .log import TrialLog
+from .result import Cost, Launcher, Result, Winner
+from .task import Task
 
 _UNCHECKED = "outputs were compared with nothing; give reference= or baseline="
 _UNGUARDED = (
@@ -21,62 +25,60 @@ _UNGUARDED = (
     "have gone unseen"
 )
 _TF32 = "{} uses TF32, so the default tolerance for float32 is wider"
+logger = logging.getLogger(__name__)
 
 
 def conclude(
-    bench: Bench, ledger: Ledger, verdict: Verdict | None, report: SpaceReport, notes: list[str]
+    task: Task, ranker: Ranker, measurer: Measurer, log: TrialLog, best: list[str], notes: list[str]
 ) -> Result:
-    referee, problem = bench.referee, ledger.problem
-    if verdict is None:
-        raise _nothing_passed(ledger, notes)
-    if referee.is_deadlocked():
+    """`best` has the winner's key, and then those of its ties."""
+    checker, problem, trials = measurer.checker, task.problem, list(log.trials.values())
+    baseline = log.trials.get(log.baseline or "")
+    known = ranker.prediction.tried if ranker.prediction else {}
+    report = report_on(problem.kernel, task.space, ranker.candidates, trials, known)
+    if task.options.report_to is not None:
+        report.save(task.options.report_to)
+    if not best:
+        raise _nothing_passed(trials, notes)
+    if checker.is_deadlocked():
         raise TuningError(
             "the configs give different answers and none has a majority; "
             "give reference= or baseline= to say which is right",
-            ledger.trials(),
+            trials,
         )
-    entry = verdict.winner
-    assert entry.job and entry.program and entry.timing
-    job, time = entry.job, entry.timing.estimate
-    is_tf32 = entry.program.uses_tf32
-    contract = bench.contract_for(job, is_tf32 or referee.answer.uses_tf32)
-    notes = notes + [_UNCHECKED] * (referee.method == "none") + [_UNGUARDED] * bool(job.loan)
+    trial = log.trials[best[0]]
+    program, time = measurer.program(trial.config), timing_of(trial).estimate
+    job, measured = program.job, (time.median, (time.low, time.high))
+    contract = contract_of(job, task.options, program.uses_tf32 or checker.answer.uses_tf32)
+    notes = notes + [_UNCHECKED] * (checker.method == "none") + [_UNGUARDED] * bool(job.loan)
     if "tf32" in contract:
         notes.append(
-            _TF32.format("the winner" if is_tf32 else "the answer that it was held against")
+            _TF32.format("the winner" if program.uses_tf32 else "the answer it was held to")
         )
-    if ledger.journal.path:
-        stored = StoredWinner(
-            problem,
-            normalise_fields(entry.config),
-            time.median,
-            (time.low, time.high),
-            entry.details
-            | {
-                "check": referee.method,
-                "contract": contract,
-                "python": platform.python_version(),
-                "space": dataclasses.asdict(report),
-            },
-            replay.save(job, referee.answer.arrays),
-        )
-        ledger.journal.write(lambda store: store.add_winner(stored))
+    if task.store.path:
+        details = {**trial.details, "check": checker.method, "contract": contract}
+        details |= {"python": platform.python_version(), "space": dataclasses.asdict(report)}
+        saved = replay.save(job, checker.answer.arrays)
+        stored = StoredWinner(problem, normalise_fields(trial.config), *measured, details, saved)
+        task.store.write(lambda store: store.add_winner(stored))
     if job.loan:  # the last call of the factory may have put new addresses into a table
         job = job.loan.remake()
     elif make_job(job.kernels).plan.regions != job.plan.regions:
-        bench.factory(entry.config)  # it refills the caller's arrays, and did so last for another
-    ties = verdict.ties + [twin for one in (entry, *verdict.ties) for twin in ledger.twins(one)]
-    uses_torch = any(slot.is_torch for slot in job.plan.slots)
-    launcher = Launcher(job.kernels, entry.program.binaries, job.plan.device, uses_torch)
+        task.factory(trial.config)  # it refills the caller's arrays, and did so last for another
+    ties = [log.trials[key].config for key in best[1:] + [t for k in best for t in log.twins[k]]]
+    why = "the baseline, which nothing beat" if trial is baseline else "the fastest in the retest"
+    logger.info(
+        "chose %s: %s, at %.3g s, checked by %s", trial.config, why, time.median, checker.method
+    )
     return Result(
-        best=Winner(entry.config, time.median, (time.low, time.high), launcher),
-        trials=ledger.trials(),
-        ties=[tie.config for tie in ties],
-        baseline=next((other.as_trial() for other in ledger if other.is_baseline), None),
-        speedup=verdict.speedup,
-        check=referee.method,
+        best=Winner(trial.config, *measured, Launcher(job, program.binaries)),
+        trials=trials,
+        ties=ties,
+        baseline=baseline,
+        speedup=baseline.seconds / time.median if baseline and baseline.seconds else None,
+        check=checker.method,
         contract=contract,
-        cost=bench.stopwatch.cost(),
+        cost=Cost(*map(task.stopwatch.seconds, ("rank", "compile", "check", "timing", None))),
         name=problem.kernel,
         shape=problem.shape,
         target=problem.target,
@@ -86,8 +88,7 @@ def conclude(
     )
 
 
-def _nothing_passed(ledger: Ledger, notes: list[str]) -> TuningError:
-    trials = ledger.trials()
+def _nothing_passed(trials: list[Trial], notes: list[str]) -> TuningError:
     if not trials:
         return TuningError("budget_s ran out before the first trial ended")
     counts = collections.Counter(trial.status for trial in trials).most_common()

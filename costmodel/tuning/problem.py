@@ -2,55 +2,31 @@
 
 import dataclasses
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from ..arrays import Layout, arrays_in, layout_of
-from ..backends import Kernel, as_kernels
-from ..errors import SetupError, TrialFailure, TuningError, explain
+from ..backends import Kernel
+from ..errors import TrialFailure, TuningError
 from ..features import tiling
-from ..features.shapes import shape_of_arrays
-from ..measure.contract import Contract
-from ..measure.job import Job, make_job
-from ..space import Candidates, Config, Space
-from ..store import Problem
+from ..measure.provenance import toolchain_of
+from ..measure.trial import Trial
+from ..options import Options, check_shape
+from ..space import Candidates, Config, Space, first_guesses
+from ..store import Problem, shape_of_arrays
 from ..targets import Target
 from ..values import digest, fields_of, is_number, normalise, normalise_fields, to_json
-from .result import Trial
 
-Factory = Callable[[Any], Any]
+T = TypeVar("T")
 # NumPy promises no more, so a finer class would differ between runs of one script.
 _ALIGNMENT_CLASS = 16
 
 
-def call_factory(factory: Factory, config: Any, contract: Contract) -> Job:
-    try:
-        made = factory(config)
-    except SetupError:
-        raise
-    except Exception as error:
-        raise TrialFailure("compile_error", f"the factory raised {explain(error)}") from error
-    kernels = as_kernels(made)
-    refuse_fast_math(kernels, contract)
-    return make_job(
-        kernels, None if contract.isolate else lambda: call_factory(factory, config, contract)
-    )
-
-
-def refuse_fast_math(kernels: Iterable[Kernel], contract: Contract) -> None:
-    for kernel in kernels if not contract.fast_math else ():
-        if options := kernel.fast_math():
-            raise ValueError(
-                f"{kernel.name} is built with {options[0]}, which lets the compiler change "
-                "results; pass fast_math=True to allow it"
-            )
-
-
-def probe(factory: Factory, configs: Iterable[Any], contract: Contract) -> tuple[Any, Job]:
-    """The first config that the factory accepts, and its job."""
+def first_accepted(make: Callable[[Any], T], space: Space | list[Any], shape: Any) -> tuple[Any, T]:
+    """The first config that the factory behind `make` accepts, and what was made of it."""
     trials, first_cause = [], None
-    for config in configs:
+    for config in first_guesses(space, shape):
         try:
-            return config, call_factory(factory, config, contract)
+            return config, make(config)
         except TrialFailure as failure:
             first_cause = first_cause or failure.__cause__
             trials.append(Trial(config, failure.status, error=failure.message))
@@ -58,33 +34,31 @@ def probe(factory: Factory, configs: Iterable[Any], contract: Contract) -> tuple
     raise TuningError(message, trials) from first_cause
 
 
-def toolchain_of(kernels: Iterable[Kernel]) -> dict[str, str]:
-    return {tool: version for kernel in kernels for tool, version in kernel.toolchain().items()}
-
-
 def problem_of(
-    config: Any, job: Job, name: str | None, shape: dict[str, Any] | None, contract: Contract
+    config: Any,
+    kernels: Sequence[Kernel],
+    target: Target,
+    options: Options,
+    labels: Mapping[str, Any] | None = None,
 ) -> Problem:
-    arrays = problem_arrays(job.kernels)
+    arrays = problem_arrays(kernels)
     context = {
         "layout": [
             [a.dtype.name, list(a.shape), list(a.strides), a.alignment(_ALIGNMENT_CLASS)]
             for a in arrays
         ],
-        "contract": contract.as_data(),
-        "toolchain": toolchain_of(job.kernels),
-        "source": digest([identity["source"] for identity in job.identities]),
+        "contract": options.contract,
+        "toolchain": toolchain_of(kernels),
+        "source": digest([kernel.identity()["source"] for kernel in kernels]),
     }
-    return Problem(
-        name or name_of(job.kernels),
-        Target.detect(job.plan.device),
-        shape_of(arrays, _scalars(job, normalise_fields(config))) if shape is None else shape,
-        context,
-    )
+    shape = check_shape(options.shape)
+    if options.shape is None:
+        shape = shape_of(arrays, _scalars(kernels, normalise_fields(config))) | check_shape(labels)
+    return Problem(options.name or name_of(kernels), target, shape, context)
 
 
-def tiles_from_grid(config: Any, job: Job, problem: Problem) -> dict[str, str]:
-    grid = [blocks for identity in job.identities for blocks in identity.get("grid", ())]
+def tiles_from_grid(config: Any, kernels: Sequence[Kernel], problem: Problem) -> dict[str, str]:
+    grid = [blocks for kernel in kernels for blocks in kernel.launch_settings().get("grid", ())]
     return tiling.from_grid(normalise_fields(config), problem.shape, grid)
 
 
@@ -98,7 +72,7 @@ def as_config(baseline: Any, candidates: Candidates, space: Space | list[Any]) -
     config = Config(fields_of(baseline))
     wanted = {
         name
-        for name, p in space._product.parameters.items()
+        for name, p in space.definition.product.parameters.items()
         if p.parent is None
         or (p.parent in config and to_json(normalise(config[p.parent])) in p.parent_values)
     }
@@ -119,9 +93,9 @@ def problem_arrays(kernels: Sequence[Kernel]) -> list[Layout]:
     return list(dict.fromkeys([a for a in given if a in results or a not in workspace] + results))
 
 
-def _scalars(job: Job, config: Mapping[str, Any]) -> dict[str, Any]:
+def _scalars(kernels: Sequence[Kernel], config: Mapping[str, Any]) -> dict[str, Any]:
     """Whole numbers among the arguments, apart from those that the config put there."""
-    args = [normalise(a) if is_number(a) else None for k in job.kernels for a in k.args]
+    args = [normalise(a) if is_number(a) else None for k in kernels for a in k.args]
     return {
         f"arg{position}": value
         for position, value in enumerate(args)

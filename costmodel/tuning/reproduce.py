@@ -2,34 +2,37 @@
 
 import contextlib
 import platform
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from ..backends import Kernel, shipping
-from ..engines import LocalStation
-from ..errors import SetupError, StoreError, TrialFailure, explain
-from ..measure.contract import Contract
+from ..errors import SetupError, StoreError, explain
+from ..measure.device_worker import LocalDeviceWorker
 from ..measure.job import Job
-from ..measure.referee import Referee
+from ..measure.measurer import FIRST_CHECKS, Measurer
+from ..measure.runner import Answer
 from ..measure.snapshots import Snapshot
 from ..measure.statistics import Estimate, estimate
-from ..measure.timing import Lane, race
+from ..measure.timing import Stopwatch
+from ..measure.trial import Trial
+from ..options import Options
 from ..processes import SharedFile
 from ..store import StoredWinner
 from ..targets import Target, properties_of
 from . import replay
-from .bench import Bench, Stopwatch
-from .ledger import Entry
 
 _SAME_SPEED = 0.05
 
 
 @dataclass(frozen=True)
 class Reproduction:
+    """A stored winner as it is today. `now` is None if it has failed."""
+
     changes: list[str]
     is_checked: bool  # whether the outputs were compared with the original ones
     now: Estimate | None
-    failure: TrialFailure | None
+    trial: Trial
 
     def speed_against(self, winner: StoredWinner) -> str:
         assert self.now
@@ -47,34 +50,32 @@ def reproduce(winner: StoredWinner) -> Reproduction:
         raise StoreError(f"this winner's kernel {cause}; run its script again")
     saved = replay.load(winner.replay)
     plan, then = saved.plan, winner.details
-    arrays = [slot.view(saved.contents[plan.regions[slot.region].digest]) for slot in plan.slots]
-    kernels = _load_kernels(plan.kernels, arrays, then)
+    views = [slot.view(saved.contents[plan.regions[slot.region].digest]) for slot in plan.slots]
+    kernels = _load_kernels(plan.kernels, views, then)
     file = SharedFile()
     contents = {digest: Snapshot.of(content, file) for digest, content in saved.contents.items()}
     job = Job(kernels, plan, contents, [kernel.identity() for kernel in kernels], "")
-    contract = Contract(**winner.problem.context["contract"])
-    uses_tf32 = then["contract"].get("tf32", False)
-    referee = Referee(contract, tuple(saved.answer) if saved.answer else None, uses_tf32)
-    station = LocalStation(plan.device)
-    target = station.target
-    entry, now = Entry(winner.config, job=job), None
-    bench = Bench(lambda _: kernels, referee, plan.device, station, then["timeout_s"], Stopwatch())
-    with contextlib.closing(bench):
-        bench.prepare([entry])
-        with bench.blaming(entry):
-            if entry.program:
-                lane = Lane(entry.program, bench.check(entry, range(2)), then["batch"])
-                race(bench.runner, [lane], float("inf"))
-                if lane.failure:
-                    raise lane.failure
-                now = estimate(lane.times)
-    before, after = _facts(winner.problem.target, then), _facts(target, entry.details)
+    arrays = [Snapshot.of(array, file) for array in saved.answer or ()]
+    answer = Answer(arrays, then["contract"].get("tf32", False)) if arrays else None
+    options = Options(
+        **winner.problem.context["contract"], reference=answer, timeout_s=then["timeout_s"]
+    )
+    here, now = LocalDeviceWorker(plan.device), None
+    with contextlib.closing(Measurer(lambda _: job, options, here, Stopwatch())) as measurer:
+        trial = Trial(winner.config, "ok", winner.seconds, details={"batch": then["batch"]})
+        if (trial := measurer.check(trial, FIRST_CHECKS)).seconds:
+            [finalist], _ = measurer.time_in_turns([trial])
+            if finalist.failure:
+                trial = measurer.reject(trial, finalist.failure)
+            else:
+                now = estimate(finalist.times)
+    before, after = _facts(winner.problem.target, then), _facts(here.target, trial.details)
     changes = [
         f"{name}: {before.get(name, 'none')} -> {after.get(name, 'none')}"
         for name in sorted(before | after)
         if before.get(name) != after.get(name)
     ]
-    return Reproduction(changes, bool(saved.answer), now, entry.failure)
+    return Reproduction(changes, bool(saved.answer), now, trial)
 
 
 def _load_kernels(
@@ -90,7 +91,7 @@ def _load_kernels(
         raise SetupError(f"the stored kernel does not load here: {explain(error)}") from error
 
 
-def _facts(target: Target, details: dict[str, Any]) -> dict[str, Any]:
+def _facts(target: Target, details: Mapping[str, Any]) -> dict[str, Any]:
     facts = {"target": target.name, "driver": details["driver"], **details["toolchain"]}
     facts |= {f"target {name}": value for name, value in properties_of(target).items()}
     for identity in details["kernels"]:

@@ -8,31 +8,19 @@ from typing import Any
 
 from .. import cuda
 from ..arrays import device_index
-from ..backends import Kernel, Launch, chain
+from ..backends import Launch, chain
+from ..measure.job import Job
+from ..measure.trial import Trial
 from ..space.coverage import SpaceReport
 from ..targets import Target
-
-
-@dataclass(frozen=True)
-class Trial:
-    config: Any
-    status: str
-    seconds: float | None = None  # the median for one launch; a finalist's is from its retest
-    error: str | None = None
-    samples: tuple[float, ...] = field(default=(), repr=False)
-    predicted_rank: int | None = None  # among all legal configs, when it was chosen
-    resumed: bool = False  # taken from the store
-    disturbed: bool = False  # timed while the device was busy or slow
 
 
 class Launcher:
     """Built kernels on the caller's own arrays."""
 
-    def __init__(
-        self, kernels: Sequence[Kernel], binaries: Sequence[bytes], device: str, uses_torch: bool
-    ) -> None:
-        self._kernels, self._binaries = kernels, binaries
-        self._device, self._uses_torch = device, uses_torch
+    def __init__(self, job: Job, binaries: Sequence[bytes]) -> None:
+        self._kernels, self._binaries, self._device = job.kernels, binaries, job.plan.device
+        self._uses_torch = any(slot.is_torch for slot in job.plan.slots)
 
     def __call__(self, stream: Any) -> None:
         if self._device == "cpu":
@@ -48,6 +36,8 @@ class Launcher:
 
 @dataclass(frozen=True)
 class Winner:
+    """The fastest config that is right."""
+
     config: Any
     seconds: float  # from the retest
     interval: tuple[float, float]  # 95%, in seconds
@@ -71,6 +61,8 @@ class Cost:
 
 @dataclass(frozen=True)
 class Result:
+    """What a search found, and what it cost. docs/api.md explains each field."""
+
     best: Winner
     trials: list[Trial] = field(repr=False)
     ties: list[Any]  # other configs that the retest could not tell from the winner
@@ -87,9 +79,9 @@ class Result:
     notes: list[str]
 
     def _repr_html_(self) -> str:
-        from ..report.page import result_page
+        from ..display import render
 
-        return result_page(self)
+        return render(__package__, "result.html", result=self)
 
     @property
     def break_even_calls(self) -> float | None:

@@ -1,42 +1,35 @@
 """Stored trials that still hold, and so need not be measured again."""
 
+import itertools
 from typing import Any
 
 from ..errors import TrialFailure
-from ..measure.timing import Timing
-from ..search import Search
+from ..measure.measurer import FIRST_CHECKS, Measurer
+from ..measure.trial import Trial, failed
+from ..space import Candidates
 from ..store import Problem, Run, Store
-from ..values import config_key, to_json
-from .bench import Bench
-from .ledger import Entry, Ledger
+from ..values import to_json
+from .log import TrialLog
+from .task import Task
 
 
-def resume(bench: Bench, ledger: Ledger, search: Search, k: int) -> None:
-    """Add up to `k` stored trials of the very same problem, source and toolchain to the ledger."""
-    runs = ledger.journal.read(lambda store: stored_runs(store, ledger.problem)) or []
-    done = {config_key(entry.config) for entry in ledger}
+def resume(task: Task, candidates: Candidates, measurer: Measurer, log: TrialLog, k: int) -> None:
+    """Add up to `k` stored trials of the very same problem, source and toolchain to the log."""
     by_config: dict[str, list[Run]] = {}
-    for run in runs:
-        if to_json(run.config) not in done and run.config in search:
+    for run in task.store.read(lambda store: stored_runs(store, task.problem)) or []:
+        if to_json(run.config) not in log.trials and candidates.index(run.config) is not None:
             by_config.setdefault(to_json(run.config), []).insert(0, run)
-    entries: list[Entry] = []
-    for versions in sorted(by_config.values(), key=lambda runs: runs[0].seconds or float("inf")):
-        if len(entries) == k:
-            break
-        if entry := _revive(bench, search._candidates.own(versions[0].config), versions):
-            entries.append(entry)
+    fastest = sorted(by_config.values(), key=lambda runs: runs[0].seconds or float("inf"))
+    revived = (_revive(measurer, candidates.own(runs[0].config), runs) for runs in fastest)
+    found = list(itertools.islice(filter(None, revived), k))
     # If nothing passed, the cause may have lain outside the configs, and have been mended since.
-    if not any(entry.passed for entry in (*ledger, *entries)):
+    if not log.ranked() and not any(trial.seconds for trial, _ in found):
         return
-    for entry in sorted(entries, key=lambda entry: entry.run.created if entry.run else 0):
-        if bench.referee.is_voting and entry.passed:
-            bench.prepare([entry])
-            with bench.blaming(entry):
-                if entry.program:
-                    bench.check(entry, range(2))
-            entry.job = entry.program = None
-        ledger.add(entry)
-    bench.count_votes(ledger)
+    for trial, run in sorted(found, key=lambda pair: pair[1].created):
+        if measurer.checker.is_voting:
+            trial = measurer.check(trial, FIRST_CHECKS)
+            measurer.forget(trial.config)
+        log.record(trial, run)
 
 
 def stored_runs(store: Store, problem: Problem) -> list[Run]:
@@ -50,27 +43,18 @@ def stored_runs(store: Store, problem: Problem) -> list[Run]:
     return list(store.runs(problems))
 
 
-def _revive(bench: Bench, config: Any, versions: list[Run]) -> Entry | None:
-    entry = Entry(config, is_resumed=True)
-    bench.describe(entry)
-    if not entry.job:
-        # The factory refuses this config, as it may have done before.
-        refusal = entry.as_trial().error
-        entry.run = next((run for run in versions if run.error == refusal), None)
-        return entry if entry.run else None
-    now = bench.provenance(entry.job)
-    entry.job = None
-    run = next((run for run in versions if _still_holds(run, now, bench.referee.is_voting)), None)
-    if run is None:
-        return None
-    entry.run, entry.details = run, run.details
-    if run.status == "ok":
-        entry.timing = Timing(
-            run.details["samples"], run.details["batch"], run.details["control_s"], run.disturbed
-        )
-    else:
-        entry.failure = TrialFailure(run.status, run.error or "")
-    return entry
+def _revive(measurer: Measurer, config: Any, versions: list[Run]) -> tuple[Trial, Run] | None:
+    try:
+        now = measurer.describe(config)[1]
+    except TrialFailure as refusal:  # as the factory may have done before
+        trial = failed(Trial(config, "ok", resumed=True), refusal)
+        return next(((trial, run) for run in versions if run.error == trial.error), None)
+    for run in versions:
+        if _still_holds(run, now, measurer.checker.is_voting):
+            samples = tuple(run.details["samples"]) if run.seconds else ()
+            outcome = run.status, run.seconds, run.error, samples
+            return Trial(config, *outcome, None, True, run.disturbed, run.details), run
+    return None
 
 
 def _still_holds(run: Run, now: dict[str, Any], is_voting: bool) -> bool:

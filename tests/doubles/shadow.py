@@ -8,8 +8,7 @@ import numpy as np
 
 import costmodel as cm
 from costmodel import cuda
-from costmodel.engines import station
-from costmodel.measure import in_process
+from costmodel.measure import device_worker, in_process
 
 from .runtime import real_cupy
 
@@ -57,10 +56,10 @@ def _tune(cupy, dtype):
     class Here(in_process.InProcessWorker):
         """The worker's own sandbox, where the listener is."""
 
-        def __init__(self, nursery, make, failure):
+        def __init__(self, group, make, failure):
             super().__init__("cuda:0", make)
 
-    station.Worker = Here
+    device_worker.Worker = Here
     for role, isolate in [("outputs", True), ("inouts", True), ("inouts", False)]:
         result = cm.rank_then_measure(
             lambda fault, role=role: cm.Call(write, args=(fault, out), **{role: out}),

@@ -8,7 +8,7 @@ from types import FunctionType
 from typing import Any
 
 from ...errors import SetupError, import_extra
-from ..shipping import nameless_copy
+from ..functions import nameless_copy
 
 SUPPORTED = ("1.9.",)
 

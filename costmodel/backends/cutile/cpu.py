@@ -6,11 +6,11 @@ import functools
 import json
 import os
 import platform
-import threading
 from collections.abc import Callable, Hashable, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
+from ...cache import keep
 from ...targets import cpu
 from ...values import digest
 from .. import binary as binaries
@@ -24,9 +24,7 @@ from .protocol import Grid, Options, TileBackend
 _FLAGS = ["-O2", "-fwrapv", "-fno-strict-aliasing", "-fno-math-errno", "-fno-trapping-math"]
 _FLAGS += ["-ffp-contract=off", "-fpeel-loops", "-fvisibility=hidden", "-w"]
 _FLAGS += ["-mprefer-vector-width=512"] if platform.machine() == "x86_64" else []
-T = TypeVar("T")
-_MOST_KEPT = 1024
-_lock = threading.Lock()
+_keep = functools.partial(keep, most=1024)
 _notes: dict[Any, list[Any]] = {}  # by kernel
 _binaries: dict[Hashable, bytes] = {}  # by kernel and signature
 _prepared: dict[Hashable, "_Prepared"] = {}  # by kernel and layout
@@ -141,11 +139,3 @@ def _generator() -> str:
     return digest(
         [path.read_text() for path in sorted(folder.rglob("*.[ph]*")) if path.suffix != ".pyc"]
     )[:12]
-
-
-def _keep(kept: dict[Any, T], key: Hashable, value: T) -> T:
-    with _lock:
-        if len(kept) >= _MOST_KEPT:
-            del kept[next(iter(kept))]
-        kept[key] = value
-    return value

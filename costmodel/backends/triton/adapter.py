@@ -13,7 +13,7 @@ import numpy as np
 from ...arrays import Layout, dtype_named, is_array, layout_of
 from ...errors import TrialFailure, import_extra
 from .. import binary
-from ..shipping import nameless_copy
+from ..functions import nameless_copy
 
 _FLOATS = {"fp16": "float16", "bf16": "bfloat16", "fp32": "float32", "fp64": "float64"}
 _TF32_DOT = re.compile(r"inputPrecision = tf32 .*xf32> \*")

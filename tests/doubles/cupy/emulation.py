@@ -174,11 +174,11 @@ def _shrink_workloads(base):
     def small(shapes):
         return [{name: n if n <= 128 else 48 + n // 64 for name, n in s.items()} for s in shapes]
 
-    def make(self, *args, real=base.Workload.__init__, **fields):
-        real(self, *args, **fields)
-        vars(self).update(shapes=small(self.shapes), demo_shapes=small(self.demo_shapes))
-
-    base.Workload.__init__ = make
+    for name in ("shapes", "demo_shapes"):  # as properties, since some may have been made already
+        getter = property(lambda self, name=name: small(vars(self)[name]))
+        setattr(
+            base.Workload, name, getter.setter(lambda self, v, n=name: vars(self).update({n: v}))
+        )
 
 
 def _emulate_torch(torch):

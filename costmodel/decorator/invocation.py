@@ -1,0 +1,231 @@
+"""One call that has not been seen before, as a tuning problem. Nothing is copied or compiled."""
+
+import copy
+import functools
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .. import cuda
+from ..arrays import arrays_in, at_rest, device_index, is_array, layout_of, leaves_in, words_of
+from ..backends import as_kernels
+from ..backends.inline import InlineBuilder
+from ..measure.checker import saved
+from ..measure.in_process import preserved
+from ..measure.job import kernels_of
+from ..measure.provenance import toolchain_of
+from ..options import Options, check_shape
+from ..search import Ranker
+from ..space import Candidates, Config, Space, as_list, candidates_of
+from ..store import StoreAccess, StoredChoice
+from ..targets import Target, properties_of
+from ..tuning.problem import (
+    as_config,
+    first_accepted,
+    name_of,
+    problem_arrays,
+    problem_of,
+    shape_of,
+)
+from ..tuning.task import ranker_for
+from ..values import digest, normalise, normalise_fields
+from .code import code_digest
+from .keys import describe_call
+from .settings import Settings
+
+
+@dataclass(frozen=True)
+class Choice:
+    """The config that a call gets."""
+
+    config: Any
+    seconds: float | None = None  # if it is to be watched
+    needs_alignment: bool = False  # beyond the 16 bytes that every key has
+    is_final: bool = True
+
+
+class Invocation:
+    """A call's arguments, with the keys under which its choice is stored."""
+
+    def __init__(self, settings: Settings, args: Any, kwargs: Mapping[str, Any]) -> None:
+        bound = settings.signature.bind(*args, **kwargs)
+        bound.apply_defaults()
+        self._settings, self._args, self._kwargs = settings, args, kwargs
+        options, space = settings.options, self._resolved(settings.space)
+        self.space = space if isinstance(space, Space) else as_list(space)
+        self.store = StoreAccess(options.store)
+        given = self._resolved(options.shape)
+
+        make = functools.partial(kernels_of, self.factory, options)
+        self._first, kernels = first_accepted(make, self.space, given)
+        self._kernels = kernels
+        layouts = [layout_of(array) for k in kernels for array in arrays_in(k.args)]
+        layouts += [layout_of(array) for array in arrays_in([args, kwargs])]
+        self.device = max((layout.device for layout in layouts), default="cpu")
+        self.uses_torch = any(layout.is_torch for layout in layouts)
+        self.is_over_aligned = any(layout.address % 32 == 0 for layout in layouts)
+        self.target = _target_of(self.device)
+        self.name: str = options.name or name_of(kernels)
+        extra = settings.extra_key and normalise(settings.extra_key(args, kwargs))
+        named = extra if isinstance(extra, dict) else {} if extra is None else {"key": extra}
+        self.shape = (
+            check_shape(given)
+            if given is not None
+            else shape_of(problem_arrays(kernels), {}) | named
+        )
+
+        # From the loosest likeness to the strictest: another shape, another release, the very same.
+        arguments = {name: value for name, value in bound.arguments.items() if name != "stream"}
+        dtypes = [(layout.dtype.name, len(layout.shape)) for layout in layouts]
+        self.family = digest([self.name, self.target.model, dtypes, extra])
+        layout, self.alignments = describe_call(arguments)
+        self.call = digest([self.name, layout, extra, self.shape])
+        self.space_digest = settings.digest_of(self.space)
+        # A function gives each shape a space of its own, so then its code stands for them all.
+        is_function = callable(settings.space)
+        self.space_source = code_digest(settings.space) if is_function else self.space_digest
+        sources = [kernel.identity()["source"] for kernel in kernels]
+        self._toolchain = toolchain_of(kernels)
+        build: list[Any] = [sources, self._toolchain, properties_of(self.target), self.target.model]
+        build.append(None if self.device == "cpu" else cuda.driver_version())
+        self.key = digest([self.call, self.space_digest, build, options.contract])
+
+    def factory(self, config: Any) -> Any:
+        return self._settings.factory(config, *self._args, **self._kwargs)
+
+    @functools.cached_property
+    def options(self) -> Options:
+        """With this call's own name, shape, baseline and reference."""
+        given = self._settings.options
+        reference = (
+            self._reference_from(given.reference) if callable(given.reference) else given.reference
+        )
+        return given.replace(
+            name=self.name, shape=self.shape, baseline=self.baseline, reference=reference
+        )
+
+    @functools.cached_property
+    def candidates(self) -> Candidates:
+        return candidates_of(self.space, self.shape, self.target)
+
+    @functools.cached_property
+    def baseline(self) -> Any:
+        given = self._resolved(self._settings.options.baseline)
+        baseline = None if given is None else as_config(given, self.candidates, self.space)
+        if baseline is not None and isinstance(self.space, Space):
+            known = {"shape": Config(self.shape), "target": self.target}
+            for constraint in (c for c in self.space.definition.constraints if c.needs):
+                if not constraint.test(
+                    baseline, **{name: known[name] for name in constraint.needs}
+                ):
+                    return None
+        return baseline
+
+    @property
+    def checks(self) -> list[str]:
+        """What a stored choice must have passed."""
+        options = self._settings.options
+        given = [check for check in (options.reference, *options.also_check) if check is not None]
+        return [*map(code_digest, given), *["sanitize"] * options.sanitize]
+
+    def ranker(self) -> Ranker:
+        """The one that a search would start with."""
+        options = self._settings.options.replace(name=self.name, shape=self.shape)
+        problem = problem_of(self._first, self._kernels, self.target, options)
+        return ranker_for(
+            self.factory, self.space, self._first, self._kernels, problem, options, self.store
+        )
+
+    def legal(self, configs: Iterable[Mapping[str, Any]]) -> list[Any]:
+        """The caller's own objects for those of these stored configs that may run here."""
+        found = {}
+        for fields in configs:
+            own = self.candidates.own(fields)
+            if (
+                own is None
+                and self.baseline is not None
+                and normalise_fields(self.baseline) == fields
+            ):
+                own = self.baseline
+            if own is not None:
+                found[digest(fields)] = own
+        return list(found.values())
+
+    def code_of(self, config: Any) -> str | None:
+        try:
+            identities = [kernel.identity() for kernel in as_kernels(self.factory(config))]
+        except Exception:  # then it is no winner here
+            return None
+        # The factory's code stands for the arguments that it derives.
+        return digest([identities, self._settings.factory_code])
+
+    def builds(self, config: Any) -> bool:
+        try:
+            for kernel in as_kernels(self.factory(config)):
+                kernel.build(InlineBuilder(self.device))
+        except Exception:  # whatever the cause, the next config may do
+            return False
+        return True
+
+    def is_for_this_call(self, choice: StoredChoice) -> bool:
+        """Whether all is as it was then, apart from any alignment that the choice needs."""
+        needed = choice.details.get("alignments")
+        return choice.key == (digest([self.key, needed]) if needed else self.key)
+
+    def as_choice(
+        self, config: Any, seconds: float | None, needs_alignment: bool, **details: Any
+    ) -> StoredChoice:
+        details |= {"alignments": self.alignments} if needs_alignment else {}
+        details |= {
+            "code": self.code_of(config),
+            "space": self.space_digest,
+            "space_source": self.space_source,
+            "checks": self.checks,
+            "toolchain": self._toolchain,
+        }
+        about = self.name, self.target.model, self.shape, normalise_fields(config)
+        key = digest([self.key, self.alignments]) if needs_alignment else self.key
+        return StoredChoice(key, self.call, self.family, *about, seconds, details)
+
+    def is_capturing(self, stream: Any) -> bool:
+        if self.device == "cpu":
+            return False
+        return cuda.launch_on(device_index(self.device), stream, self.uses_torch, cuda.is_capturing)
+
+    def _reference_from(self, function: Any) -> Any:
+        """It may work in place, so it gets copies, or else what the kernels may write is saved."""
+
+        def answer(args: Any, kwargs: Any) -> Any:
+            return saved(self._settings.resolved(function, args, kwargs))
+
+        if self._settings.options.isolate:
+            with at_rest(self.device):
+                return answer(*_copied(self._args, self._kwargs))
+        written = [
+            array
+            for k in self._kernels
+            for array in arrays_in([k.roles, k.outputs or k.inouts or k.args])
+            if not isinstance(array, np.ndarray) or array.flags.writeable
+        ]
+        unique = {layout_of(array): array for array in written}
+        with preserved(list(map(words_of, unique.values())), self.device):
+            return answer(self._args, self._kwargs)
+
+    def _resolved(self, given: Any) -> Any:
+        return self._settings.resolved(given, self._args, self._kwargs)
+
+
+def _copied(args: Any, kwargs: Mapping[str, Any]) -> tuple[Any, Any]:
+    """With copies of the arrays and of their containers, and of nothing else."""
+    made = {}
+    for leaf in leaves_in([args, kwargs]):
+        make = is_array(leaf) and (getattr(leaf, "clone", None) or getattr(leaf, "copy", None))
+        made[id(leaf)] = make() if make else leaf
+    return copy.deepcopy((args, dict(kwargs)), made)
+
+
+@functools.cache
+def _target_of(device: str) -> Target:
+    return Target.detect(device)

@@ -1,0 +1,309 @@
+"""Who is right: by the reference, else by the baseline's answer, else by the majority."""
+
+import itertools
+import math
+from collections.abc import Collection, Hashable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import xxhash
+
+from ..arrays import arrays_in, is_array
+from ..errors import TrialFailure
+from ..options import Options
+from ..processes import SharedFile
+from .plan import Plan
+from .runner import Answer, Program, Runner
+from .sandbox import Outcome, Question
+from .snapshots import Snapshot
+from .tolerance import tolerance_for
+
+_MOST_VOTES = 16
+UNCHECKED = Answer(())  # as a reference: compare outputs with nothing, not even with each other
+
+
+@dataclass(frozen=True)
+class _Use:
+    """Which arrays with no role a launch changed, named alike for every candidate."""
+
+    changed: dict[Hashable, str]  # with their labels
+    unchanged: set[Hashable]
+
+    @classmethod
+    def of(cls, plan: Plan, changed: Collection[int]) -> "_Use":
+        slots = {index: plan.slots[index] for index in plan.undeclared}
+        places: dict[int, Hashable] = {
+            i: (plan.regions[slot.region], slot.offset, slot.shape) for i, slot in slots.items()
+        }
+        labels = {places[i]: slots[i].label for i in slots if i in changed}
+        return cls(labels, {*places.values()} - labels.keys())
+
+    def misplaced(self, right: "_Use") -> str | None:
+        """An array that it changed instead of one that the right launch changes."""
+        wrong = [label for place, label in self.changed.items() if place in right.unchanged]
+        return wrong[0] if wrong and self.unchanged & right.changed.keys() else None
+
+
+@dataclass(eq=False)
+class _Vote:
+    """The configs that voted for one answer, by giving it."""
+
+    answer: Answer
+    use: _Use
+    members: set[str] = field(default_factory=set)
+
+
+@dataclass(frozen=True)
+class _Results:
+    """The slots that a program's last checked launch wrote, in an answer's order."""
+
+    runner: Runner
+    program: Program
+    options: Options
+    slots: Sequence[int]
+
+    def difference(self, answer: Answer) -> str | None:
+        if len(self.slots) != len(answer):
+            return "they changed different arrays"
+        problems = (self.mismatch(index, answer, at) for at, index in enumerate(self.slots))
+        return next(filter(None, problems), None)
+
+    def mismatch(self, index: int, answer: Answer, position: int, **how: bool) -> str | None:
+        shape, wanted = self.program.plan.slots[index].shape, answer.arrays[position].shape
+        if not _fits(wanted, shape):
+            return f"its shape is {shape} and not {wanted}"
+        question = self._question(index, answer, position, **how)
+        return self.runner.compare(self.program, answer, question)
+
+    def makes_update(self, index: int, answer: Answer, position: int) -> bool:
+        question = self._question(index, answer, position)
+        return self.runner.makes_update(self.program, answer, question)
+
+    def _question(self, index: int, answer: Answer, position: int, **how: bool) -> Question:
+        dtypes = self.program.plan.slots[index].dtype, answer.arrays[position].dtype
+        tf32 = self.program.uses_tf32 or answer.uses_tf32
+        return Question(index, position, tolerance_for(self.options, *dtypes, tf32=tf32), **how)
+
+
+class Checker:
+    """It decides which answers are right. The runner does the comparing, where the arrays lie."""
+
+    def __init__(self, options: Options, reference: Answer | None) -> None:
+        self._options, self.expected = options, reference
+        self._source = "none" if reference is UNCHECKED else "reference"
+        self.reference_digest = " ".join(
+            map(_digest, self.expected.arrays if self.expected else ())
+        )
+        self._votes: list[_Vote] = []
+        self._losers: set[str] = set()  # members of votes that there was no room to keep
+        self._uses: dict[str, _Use] = {}
+        self._baseline_use: _Use | None = None
+        # Until a candidate shows that an update is more than rounding, none need make it.
+        self._is_update_real = False
+        # Bit-identical answers are judged only once for each tolerance.
+        self._accepted: dict[tuple[str, bool], _Vote | None] = {}
+
+    @property
+    def method(self) -> str:
+        if self.expected is not None:
+            return self._source if self.expected else "none"
+        leader = self._leader()
+        return "consensus" if leader and leader.answer and len(leader.members) > 1 else "none"
+
+    @property
+    def standard(self) -> str:
+        """As `method`, but before a vote has been decided."""
+        return "consensus" if self.is_voting else self.method
+
+    @property
+    def is_voting(self) -> bool:
+        return self.expected is None
+
+    @property
+    def answer(self) -> Answer:
+        leader = self._leader()
+        return self.expected or (leader.answer if leader else Answer(()))
+
+    def validate(self, plan: Plan) -> None:
+        """Refuse a reference that no run of this plan could match."""
+        if self.expected is None or self._source != "reference":
+            return
+        declared, given = len(plan.results), len(self.expected)
+        if not declared <= given <= declared + len(plan.undeclared) or not given:
+            raise ValueError(
+                f"reference has {given} arrays, but the kernel has {declared} outputs and inouts"
+            )
+        if given == declared:
+            for index, expected in zip(plan.results, self.expected.arrays, strict=True):
+                slot = plan.slots[index]
+                if not _fits(expected.shape, slot.shape):
+                    raise ValueError(
+                        f"reference has shape {expected.shape}, but {slot.label} has {slot.shape}"
+                    )
+
+    def check(self, runner: Runner, program: Program, who: str, launches: Iterable[int]) -> float:
+        """Launch once per attempt in `launches`, each with other poison. Gives the best time."""
+        as_outputs: tuple[int, ...] = ()
+        vote = next((vote for vote in self._votes if who in vote.members), None)
+        seconds = []
+        for attempt in launches:
+            outcome = runner.check(program, attempt, as_outputs)
+            if (outcome.digest, program.uses_tf32) not in self._accepted and not as_outputs:
+                as_outputs = self._already_right(runner, program, outcome.changed)
+                if as_outputs:
+                    outcome = runner.check(program, attempt, as_outputs)
+            seconds.append(outcome.seconds)
+            use = self._uses[who] = _Use.of(program.plan, outcome.changed)
+            if label := self._baseline_use and use.misplaced(self._baseline_use):
+                raise TrialFailure("memory_error", f"it wrote {label}, and the baseline does not")
+            results = _Results(runner, program, self._options, self._in_order(program, outcome))
+            if (key := (outcome.digest, program.uses_tf32)) in self._accepted:
+                joined = self._accepted[key]
+                if vote and joined and vote is not joined:
+                    _refuse_inconsistent(results, vote)
+            else:
+                joined = self._accepted[key] = self._judge(results, use, vote)
+            vote = vote or joined
+        if vote:
+            vote.members.add(who)
+        self._drop_small_votes()
+        return min(seconds)
+
+    def adopt(self, baseline: str) -> None:
+        """From now on, the answer that this candidate gave is the right one."""
+        self._baseline_use = self._uses[baseline]
+        for vote in self._votes:
+            if baseline in vote.members:
+                self.expected, self._source = vote.answer, "baseline"
+                self._votes, self._accepted = [], {}
+
+    def withdraw(self, who: str) -> None:
+        for vote in self._votes:
+            vote.members.discard(who)
+
+    def outvoted(self) -> set[str]:
+        leader = self._leader()
+        return self._losers.union(*(vote.members for vote in self._votes if vote is not leader))
+
+    def is_deadlocked(self) -> bool:
+        standings = sorted(_standing(vote) for vote in self._votes if vote.members)
+        return len(standings) > 1 and standings[-1] == standings[-2]
+
+    def _leader(self) -> _Vote | None:
+        return max((vote for vote in self._votes if vote.members), key=_standing, default=None)
+
+    def _in_order(self, program: Program, outcome: Outcome) -> Sequence[int]:
+        declared = program.plan.results
+        if declared and len(self.expected or declared) == len(declared):
+            return declared
+        # Results may be declared by one kernel of a list, and inferred for another.
+        return sorted(outcome.written)
+
+    def _judge(self, results: _Results, use: _Use, own: _Vote | None) -> _Vote | None:
+        if self._source == "none":
+            return None
+        if self.expected is not None:
+            self._compare(results, self.expected)
+            return None
+        if own:
+            _refuse_inconsistent(results, own)
+            return own
+        for vote in sorted(self._votes, key=_standing, reverse=True):
+            if not use.misplaced(vote.use) and not results.difference(vote.answer):
+                return vote
+        self._votes.append(_Vote(results.runner.save(results.program, results.slots), use))
+        return self._votes[-1]
+
+    def _compare(self, results: _Results, expected: Answer) -> None:
+        plan = results.program.plan
+        labels = [plan.slots[index].label for index in results.slots]
+        if len(labels) != len(expected):
+            changed = ", ".join(labels) or "no array"
+            message = f"it changed {changed}, but the {self._source} has {len(expected)} results"
+            subsets = itertools.islice(itertools.combinations(results.slots, len(expected)), 100)
+            is_extra = any(not replace(results, slots=s).difference(expected) for s in subsets)
+            raise TrialFailure("memory_error" if is_extra else "wrong_result", message)
+        for position, (index, label) in enumerate(zip(results.slots, labels, strict=True)):
+            is_updated = index in plan.in_place
+            must_update = is_updated and self._is_update_real
+            if problem := results.mismatch(index, expected, position, must_update=must_update):
+                hint = "; NaN marks an output that was not written" if " nan " in problem else ""
+                message = f"{label} differs from the {self._source}: {problem}{hint}"
+                raise TrialFailure("wrong_result", message)
+            if is_updated and not must_update and results.makes_update(index, expected, position):
+                self._is_update_real = True
+                self._accepted.clear()  # so that earlier finalists are judged again
+
+    def _already_right(
+        self, runner: Runner, program: Program, changed: Sequence[int]
+    ) -> tuple[int, ...]:
+        """With no roles, an array that held the answer beforehand hides whether it was written."""
+        plan, expected = program.plan, self.expected or Answer(())
+        missing = len(expected) - len(plan.results) - len(changed)
+        results, positions = _Results(runner, program, self._options, ()), range(len(expected))
+        found = (
+            index
+            for index in reversed(plan.undeclared)
+            if index not in changed
+            and any(not results.mismatch(index, expected, p, is_initial=True) for p in positions)
+        )
+        return tuple(itertools.islice(found, max(missing, 0)))
+
+    def _drop_small_votes(self) -> None:
+        """Each vote holds a whole answer, so their number is bounded."""
+        ranked = sorted(self._votes, key=_standing, reverse=True)
+        kept = [vote for vote in ranked[:_MOST_VOTES] if vote.members]
+        self._losers.update(*(vote.members for vote in ranked[_MOST_VOTES:]))
+        self._votes = [vote for vote in self._votes if vote in kept]
+        self._accepted = {d: c for d, c in self._accepted.items() if c is None or c in kept}
+
+
+def _standing(vote: _Vote) -> tuple[bool, int]:
+    """Candidates that change nothing never outvote one that computes something."""
+    return bool(vote.answer), len(vote.members)
+
+
+def _refuse_inconsistent(results: _Results, vote: _Vote) -> None:
+    if problem := results.difference(vote.answer):
+        raise TrialFailure(
+            "wrong_result",
+            f"two launches gave different answers: {problem}. It has a data race, or it reads or "
+            "skips part of an output, which then belongs in inouts",
+        )
+
+
+def saved(reference: Any) -> Answer | None:
+    """A copy of the arrays that a `reference` stands for. It serves as a `reference` itself."""
+    if reference is None or isinstance(reference, Answer):
+        return reference
+    if callable(reference) and not is_array(reference):
+        reference = reference()
+    if isinstance(reference, tuple):
+        parts = [part for item in reference for part in list(arrays_in(item)) or [item]]
+    else:
+        parts = list(arrays_in(reference)) or [reference]
+    file, copies = SharedFile(), []
+    for part in parts:
+        array = part if is_array(part) else np.asarray(part)
+        if isinstance(array, np.ndarray) and array.dtype.kind in "OUS":
+            raise TypeError(
+                "reference must be an array, a tuple of arrays, or a function that returns them, "
+                f"not {part!r:.80}"
+            )
+        copies.append(Snapshot.of(array, file))
+    return Answer(copies)
+
+
+def _digest(array: Snapshot) -> str:
+    hasher = xxhash.xxh3_64()
+    for piece in array:
+        hasher.update(piece.tobytes())
+    return hasher.hexdigest()
+
+
+def _fits(expected: tuple[int, ...], shape: tuple[int, ...]) -> bool:
+    """A flat or scalar reference may stand for an output of the same size, and the reverse."""
+    squeezed = [[n for n in extents if n != 1] for extents in (expected, shape)]
+    is_flat = min(len(expected), len(shape)) <= 1 and math.prod(expected) == math.prod(shape)
+    return is_flat or squeezed[0] == squeezed[1]

@@ -1,0 +1,205 @@
+"""Configs in, trials out. A failure is a trial with a status, and goes no further."""
+
+import contextlib
+import dataclasses
+import functools
+import heapq
+import logging
+import math
+import time
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from typing import Any
+
+from ..errors import OutOfBudget, TrialFailure
+from ..options import Options
+from ..processes import ProcessGroup
+from ..values import config_key
+from . import provenance
+from .advice import with_advice
+from .checker import Checker
+from .device_worker import DeviceWorker
+from .job import Job, job_of
+from .runner import Program, Runner
+from .sanitizers import sanitize
+from .timing import Finalist, Stopwatch, Timer, time_in_turns
+from .trial import Trial, failed, noted, timed, timing_of
+
+FIRST_CHECKS = range(2)  # one launch for each kind of poison
+_KEPT_PROGRAMS = 6  # they hold copies of arrays, and can be built again from the cache
+logger = logging.getLogger(__name__)
+
+
+class Measurer:
+    """It owns the builds, the worker, the checks, the timing and the deadline. Close it."""
+
+    def __init__(
+        self,
+        make_job: Callable[[Any], Job],
+        options: Options,
+        on: DeviceWorker,
+        stopwatch: Stopwatch,
+    ) -> None:
+        self.checker = Checker(options, options.reference)
+        self._make_job, self._options, self._stopwatch = make_job, options, stopwatch
+        self._also = [(factory, Checker(options, answer)) for factory, answer in options.also_check]
+        self._programs: dict[str, Program] = {}
+        with contextlib.ExitStack() as stack:
+            self._group = stack.enter_context(contextlib.closing(ProcessGroup()))
+            self._builder = on.builder(self._group, options.build_timeout_s or options.timeout_s)
+            stack.callback(self._builder.close)
+            self._runner = Runner(functools.partial(on.worker, self._group), on.device, options)
+            stack.callback(self._runner.close)
+            self.close = stack.pop_all().close
+        self._timer = Timer(self._runner, on.device)
+
+    def stop_at(self, deadline: float) -> None:
+        """From then on, by `time.monotonic`, work raises `OutOfBudget`."""
+        self._group.deadline = deadline
+
+    def measure(self, configs: Sequence[Any], earlier: Collection[Trial]) -> Iterator[Trial]:
+        """Build all, then check and time one by one. `earlier` may grow by those that it gives."""
+        for done, trial in enumerate(self.build([Trial(config, "ok") for config in configs]), 1):
+            if time.monotonic() > self._group.deadline:
+                raise OutOfBudget
+            passed = [other for other in earlier if other.seconds]
+            trial = self._attempt(trial, functools.partial(self._check_and_time, passed))
+            yield noted(trial, check=self.checker.standard)
+            fastest = heapq.nsmallest(
+                _KEPT_PROGRAMS, [*passed, trial], lambda t: t.seconds or math.inf
+            )
+            kept = map(config_key, [*(t.config for t in fastest), *configs[done:]])
+            self._programs = {key: self._programs[key] for key in kept if key in self._programs}
+
+    def set_baseline(self, trial: Trial) -> Trial:
+        """If it has passed, and there is no reference, its answer is the right one from now on."""
+        if trial.status == "ok":
+            self.checker.adopt(config_key(trial.config))
+        return noted(trial, check=self.checker.standard)
+
+    def describe(self, config: Any) -> tuple[Job, dict[str, Any]]:
+        """Its job and its provenance, with nothing built. Raises `TrialFailure`."""
+        job = self._make_job(config)
+        self.checker.validate(job.plan)
+        return job, provenance.of_job(job, self._options, self.checker.reference_digest)
+
+    def build(self, trials: Sequence[Trial]) -> list[Trial]:
+        """In parallel, those that have not failed and are not built yet."""
+        trials, jobs = list(trials), {}
+        for at, trial in enumerate(trials):
+            if trial.status == "ok" and config_key(trial.config) not in self._programs:
+                try:
+                    jobs[at], details = self.describe(trial.config)
+                    trials[at] = noted(trial, **details | dict(trial.details))
+                except TrialFailure as failure:
+                    trials[at] = self.reject(trial, failure)
+        with self._stopwatch("compile"):
+            builds = self._builder.build_jobs(list(jobs.values()))
+        for (at, job), build in zip(jobs.items(), builds, strict=True):
+            trial = noted(
+                trials[at], compile_s=trials[at].details.get("compile_s", round(build.seconds, 4))
+            )
+            try:
+                program = self._programs[config_key(trial.config)] = Program.of(job, build)
+                trials[at] = noted(trial, **provenance.of_program(program, self._options))
+                logger.debug("built %s in %.2f s", trial.config, build.seconds)
+            except TrialFailure as failure:
+                trials[at] = self.reject(trial, failure)
+        return trials
+
+    def check(self, trial: Trial, attempts: Iterable[int], *, as_winner: bool = False) -> Trial:
+        """A would-be winner also meets `also_check` and the sanitizers."""
+
+        def step(trial: Trial, program: Program) -> Trial:
+            self._check(self.checker, trial, program, attempts)
+            if as_winner:
+                self._check_further(trial, program.job)
+            return trial
+
+        return self._attempt(trial, step)
+
+    def needs_alignment(self, config: Any) -> bool:
+        """Whether a config that is right here fails on arrays that are aligned to only 16 bytes."""
+
+        def step(trial: Trial, program: Program) -> Trial:
+            moved = dataclasses.replace(program.job, plan=program.plan.misaligned())
+            for one in (program, Program(moved, program.binaries)):
+                self._check(self.checker, trial, one, range(1))
+            return trial
+
+        # The caller's own arrays cannot be moved.
+        return not self._options.isolate or self._attempt(Trial(config, "ok"), step).status != "ok"
+
+    def time_again(self, trial: Trial, best_s: float) -> Trial:
+        guess_s = trial.seconds or math.inf
+        again = self._attempt(
+            trial, lambda trial, program: self._time(trial, program, guess_s, best_s)
+        )
+        self.forget(trial.config)
+        return again
+
+    def time_in_turns(self, trials: Sequence[Trial]) -> tuple[list[Finalist], bool]:
+        """Side by side, trials that are built. Also whether other programs got in the way."""
+        finalists = [
+            Finalist(self.program(t.config), t.seconds or math.inf, t.details["batch"])
+            for t in trials
+        ]
+        with self._stopwatch("timing"):
+            return finalists, time_in_turns(self._runner, finalists, self._group.deadline)
+
+    def was_slow(self, trial: Trial) -> bool:
+        """Whether, by all that is known now, the device was slow while it was timed."""
+        return not trial.resumed and self._timer.was_slow(trial.details["control_s"])
+
+    def program(self, config: Any) -> Program:
+        return self._programs[config_key(config)]
+
+    def forget(self, config: Any) -> Program | None:
+        return self._programs.pop(config_key(config), None)
+
+    def reject(self, trial: Trial, failure: TrialFailure) -> Trial:
+        self.checker.withdraw(config_key(trial.config))
+        program = self.forget(trial.config)
+        return failed(trial, with_advice(failure, program.job) if program else failure)
+
+    def _attempt(self, trial: Trial, step: Callable[[Trial, Program], Trial]) -> Trial:
+        if trial.status == "ok" and config_key(trial.config) not in self._programs:
+            [trial] = self.build([trial])
+        try:
+            return step(trial, self.program(trial.config)) if trial.status == "ok" else trial
+        except TrialFailure as failure:
+            return self.reject(trial, failure)
+
+    def _check_and_time(self, passed: Sequence[Trial], trial: Trial, program: Program) -> Trial:
+        guess_s = self._check(self.checker, trial, program, FIRST_CHECKS)
+        for other in passed:
+            if other.details.get("launch") == trial.details["launch"]:
+                return timed(trial, timing_of(other))
+        best_s = min((other.seconds or math.inf for other in passed), default=math.inf)
+        return self._time(trial, program, guess_s, best_s)
+
+    def _check(
+        self, checker: Checker, trial: Trial, program: Program, attempts: Iterable[int]
+    ) -> float:
+        with self._stopwatch("check"):
+            return checker.check(self._runner, program, config_key(trial.config), attempts)
+
+    def _time(self, trial: Trial, program: Program, guess_s: float, best_s: float) -> Trial:
+        with self._stopwatch("timing"):
+            return timed(trial, self._timer.time(program, guess_s, best_s))
+
+    def _check_further(self, trial: Trial, job: Job) -> None:
+        self._sanitize(job)
+        for number, (factory, checker) in enumerate(self._also):
+            try:
+                job = job_of(factory, self._options, trial.config)
+                with self._stopwatch("compile"):
+                    program = Program.of(job, self._builder.build_jobs([job])[0])
+                self._check(checker, trial, program, range(4))
+                self._sanitize(job)
+            except TrialFailure as failure:
+                raise TrialFailure(failure.status, f"on also_check[{number}]: {failure}") from None
+
+    def _sanitize(self, job: Job) -> None:
+        if self._options.sanitize:
+            with self._stopwatch("check"):
+                sanitize(job, self._group, self._builder.target, self._options)

@@ -1,0 +1,61 @@
+"""What is stored with a trial, so that it can be told later whether the trial still holds."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import xxhash
+
+from .. import cuda
+from ..backends import Kernel
+from ..options import Options
+from ..values import digest
+from .job import Job
+from .runner import Program
+from .tolerance import tolerance_for
+
+
+def toolchain_of(kernels: Iterable[Kernel]) -> dict[str, str]:
+    return {tool: version for kernel in kernels for tool, version in kernel.toolchain().items()}
+
+
+def contract_of(job: Job, options: Options, uses_tf32: bool = False) -> dict[str, Any]:
+    """What its answers are held to, as the result and the store tell it."""
+    written = [job.plan.slots[index].dtype for index in job.plan.results or job.plan.undeclared]
+    rtols = {dtype.name: tolerance_for(options, dtype, tf32=uses_tf32).rtol for dtype in written}
+    told = options.contract | {"rtol_by_dtype": rtols} | ({"tf32": True} if uses_tf32 else {})
+    return told if options.isolate else told | {"guard_zones": False}
+
+
+def of_job(job: Job, options: Options, reference_digest: str) -> dict[str, Any]:
+    plan = job.plan
+    inputs = {slot.region for i, slot in enumerate(plan.slots) if i not in plan.poisoned}
+    data = job.inputs if job.loan else [plan.regions[at].digest for at in sorted(inputs)]
+    return {
+        "fingerprint": job.fingerprint,
+        "kernels": job.identities,
+        "toolchain": toolchain_of(job.kernels),
+        "driver": None if plan.device == "cpu" else cuda.driver_version(),
+        "arrays": [
+            {
+                "dtype": slot.dtype.name,
+                "shape": list(slot.shape),
+                "strides": list(slot.strides),
+                "address_mod_4096": (plan.regions[slot.region].phase + slot.offset) % 4096,
+            }
+            for slot in plan.slots
+        ],
+        "contract": contract_of(job, options),
+        "data": digest([data, reference_digest])[:16],
+        "timeout_s": options.timeout_s,
+    }
+
+
+def of_program(program: Program, options: Options) -> dict[str, Any]:
+    """Two programs with the same `launch` need only one timing."""
+    pairs = list(zip(program.job.kernels, program.binaries, strict=True))
+    launches = [(k.launch_settings(), xxhash.xxh3_128_hexdigest(code)) for k, code in pairs]
+    needs = [kernel.resources(code) for kernel, code in pairs]
+    return {
+        "launch": digest([launches, program.job.inputs])[:32],
+        "contract": contract_of(program.job, options, program.uses_tf32),
+    } | ({"resources": needs} if any(needs) else {})

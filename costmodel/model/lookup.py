@@ -1,0 +1,92 @@
+"""Which cost model a search starts from: a given one, the store's, or a shipped one."""
+
+import functools
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Literal
+
+from ..columns import Table
+from ..errors import warn
+from ..features import Extractor
+from ..paths import StrPath
+from ..store import Problem, StoreAccess
+from . import files
+from .base import CostModel, Ensemble
+from .files import ModelFile
+from .per_kernel import KernelModel
+from .pretrained import has_tiles
+from .settings import DEFAULTS, ModelSettings
+from .stored import stored_model
+
+ModelArgument = StrPath | ModelFile | Literal[False] | None
+
+
+def as_model(choice: ModelArgument) -> ModelFile | Literal[False] | None:
+    if choice is None or choice is False or isinstance(choice, ModelFile):
+        return choice
+    if not isinstance(choice, str | os.PathLike):
+        raise TypeError(f"model must be a path, None or False, not {choice!r:.80}")
+    path = Path(choice).expanduser().absolute()
+    status = path.stat() if path.exists() else None
+    return _loaded(path, status and (status.st_ino, status.st_mtime_ns, status.st_size))
+
+
+def shipped_models() -> dict[str, Path]:
+    package = Path(__file__).parents[1]
+    folder = package / "models" if (package / "models").is_dir() else package.parent / "models"
+    return {path.stem: path for path in sorted(folder.glob("*.zip"))}
+
+
+def model_for(
+    choice: ModelArgument,
+    store: StoreAccess,
+    candidates: Table,
+    problem: Problem,
+    tiles: Mapping[str, str],
+    extractors: Sequence[Extractor],
+    settings: ModelSettings = DEFAULTS,
+) -> CostModel:
+    """For these candidates or others like them, from the store as it is now."""
+    if file := as_model(choice):
+        if given := file.of_kernel(problem.kernel, candidates):
+            return replace(given, extractors=extractors)
+        general = replace(file.pretrained, tiles=tiles) if file.pretrained else Ensemble()
+        if isinstance(choice, ModelFile) or general.predict(candidates, problem):
+            return general
+        warn(f"the model {choice} knows nothing that applies to {problem.kernel}, and is not used")
+
+    own = store.read(lambda opened: stored_model(opened, problem.kernel, tiles, extractors))
+    runs = len(own.history) if own and own.overlap(candidates) else 0
+    members: list[tuple[CostModel, float]] = [(own, runs)] if own and runs else []
+    if choice is not False and runs < settings.outgrown * settings.shipped_runs:
+        is_early = runs < settings.outgrown * settings.pretrained_runs
+        if bundled := _shipped_for(problem, candidates):
+            members.append((replace(bundled, is_own=False), settings.shipped_runs))
+        elif (
+            is_early
+            and has_tiles(candidates, problem, tiles)
+            and (pretrained := _shipped("generic").pretrained)
+        ):
+            members.append((replace(pretrained, tiles=tiles), settings.pretrained_runs))
+    return Ensemble(members)
+
+
+def _shipped_for(problem: Problem, candidates: Table) -> KernelModel | None:
+    """A user's kernel may share a bundled one's name, so the parameters must match too."""
+    model = _shipped(problem.kernel).kernels.get(problem.kernel)
+    if not model or model.history.configs.columns.keys() != candidates.columns.keys():
+        return None
+    # What suits a CPU says little about a GPU.
+    kinds = {known.target.kind for known in model.history.problems}
+    return model if problem.target.kind in (None, *kinds) else None
+
+
+def _shipped(name: str) -> ModelFile:
+    return as_model(shipped_models().get(name)) or ModelFile()
+
+
+@functools.lru_cache(maxsize=8)
+def _loaded(path: Path, _version: object) -> ModelFile:
+    return files.load(path)

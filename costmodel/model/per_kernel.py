@@ -1,0 +1,109 @@
+"""What the runs of one kernel say about a new problem: trees over all, and the nearest ones."""
+
+import dataclasses
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+
+from ..columns import Table
+from ..features import Extractor, Recipe, Rows
+from ..store import Problem
+from .base import Prediction
+from .history import History
+from .neighbours import Neighbour
+from .settings import DEFAULTS, ModelSettings
+from .trees import Examples, Trees
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class KernelModel:
+    """The cost model for a kernel that has runs."""
+
+    recipe: Recipe
+    trees: Trees
+    history: History
+    extractors: Sequence[Extractor] = ()
+    settings: ModelSettings = DEFAULTS
+    recent: History | None = None  # problems that were measured after the trees were fitted
+    is_own: bool = True  # and not a shipped one
+
+    @classmethod
+    def fit(
+        cls,
+        history: History,
+        tiles: Mapping[str, str] | None = None,
+        extractors: Sequence[Extractor] = (),
+        objective: str = "regression",
+        settings: ModelSettings = DEFAULTS,
+    ) -> "KernelModel":
+        recipe = Recipe.infer(history.rows, tiles or {}, history.surprise).anchored(history.configs)
+        features = recipe.features(history.rows, extractors)
+        examples = Examples(features, history.scores, history.weight_to_learn, history.problem)
+        return cls(recipe, Trees.fit(examples, objective, settings), history, extractors, settings)
+
+    def overlap(self, candidates: Table) -> float:
+        """The share of the candidates' varied parameters that the runs have too."""
+        known = set(map(_folded, self.history.configs.columns))
+        varied = [name for name, column in candidates.columns.items() if column.varies]
+        return sum(_folded(name) in known for name in varied) / max(len(varied), 1)
+
+    def predict(self, candidates: Table, problem: Problem) -> Prediction:
+        settings = self.settings
+        columns = _respelt(candidates.columns, self.history.configs.columns)
+        table = Table(dict(sorted(columns.items())), candidates.rows)
+        problem = dataclasses.replace(
+            problem, shape=_respelt(problem.shape, self.history.dimensions)
+        )
+        rows = Rows(table, [problem.shape], [problem.target], np.zeros(1, int))
+        predicted = self.trees.predict(self.recipe.features(rows, self.extractors), table.rows)
+
+        neighbours = self._neighbours(problem) if self.overlap(table) >= 0.5 else []
+        scores = np.array([one.scores_of(table) for one in neighbours], np.float32)
+        scores = scores.reshape(len(neighbours), table.rows).T
+        is_known = ~np.isnan(scores)
+        # Trees see further the more problems they have had from this device.
+        here = self.history.neighbourhood.count_on(problem.target)
+        trust = min(settings.most_tree_weight, settings.tree_weight * (1 + here))
+        distances = np.array([one.distance for one in neighbours], np.float32)
+        weights = (settings.nearness + distances) ** -settings.falloff
+        weights[distances == 0] = max(
+            settings.nearness**-settings.falloff, settings.same_problem * trust
+        )
+        mean = (trust * predicted + np.nan_to_num(scores) @ weights) / (trust + is_known @ weights)
+        scenarios = np.c_[np.where(is_known, scores, mean[:, None]), predicted]
+
+        leaders = np.argsort(-mean)[: max(3, min(table.rows // 20, 200))]
+        shares = np.r_[weights * is_known[leaders].mean(0), trust] / (trust + weights.sum())
+        scatter = float(((scenarios[leaders] - mean[leaders, None]) ** 2).mean(0) @ shares)
+        nearest = float(distances.min(initial=4))
+        unknown = settings.deviation_of_no_runs**2 / (1 + len(self.history) / 100)
+        deviation = math.sqrt(settings.least_deviation**2 * (1 + nearest) + scatter + unknown)
+        return Prediction(
+            mean, deviation, scenarios, shares, self.is_own, True, self.history.values
+        )
+
+    def _neighbours(self, problem: Problem) -> list[Neighbour]:
+        found: dict[str, Neighbour] = {}
+        for history in filter(None, (self.history, self.recent)):
+            for one in history.nearest(problem, self.settings):
+                found[one.problem.key] = one
+        return sorted(found.values(), key=lambda one: one.distance)[: self.settings.neighbours]
+
+
+def _folded(name: str) -> str:
+    return name.lower().replace("_", "").replace("-", "")
+
+
+def _respelt(named: Mapping[str, T], spellings: Iterable[str]) -> dict[str, T]:
+    """`BLOCK_M` and `block_m` are one name, unless both are in use."""
+    known = set(spellings)
+    free = {_folded(name): name for name in sorted(known - set(named))}
+    return {
+        name if name in known else free.pop(_folded(name), name): value
+        for name, value in named.items()
+    }

@@ -1,0 +1,111 @@
+"""The options of a search, which every way in hands on as one object.
+
+A new one is a field here, and a keyword of `rank_then_measure` with the same default.
+"""
+
+import dataclasses
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from .features import Extractor
+from .paths import StrPath
+from .store import StoreArgument
+from .values import is_number, normalise_fields, positive_number, whole_number
+
+Factory = Callable[[Any], Any]
+ENGINES = ("local", "ray")
+
+
+@dataclass(frozen=True)
+class Options:
+    """docs/api.md explains each. `of` checks what a user gave; `replace` takes it as right."""
+
+    k: int = 10
+    reference: Any = None
+    baseline: Any = None
+    shape: Any = None
+    name: str | None = None
+    store: StoreArgument = None
+    model: Any = None
+    seed: int = 0
+    timeout_s: float = 60.0
+    budget_s: float | None = None
+    fresh: bool = False
+    rtol: float | None = None
+    atol: float | None = None
+    exact: bool = False
+    fast_math: bool = False
+    also_check: Sequence[tuple[Factory, Any]] = ()
+    sanitize: bool = False
+    build_timeout_s: float | None = None
+    flush_l2: bool = True
+    isolate: bool = True
+    tiles: Mapping[str, str] | None = None
+    extractors: Sequence[Extractor] = ()
+    engine: str = "local"
+    address: str | None = None
+    report_to: StrPath | None = None
+    on_trial: Callable[[Any], object] | None = None
+
+    @classmethod
+    def of(cls, **given: Any) -> "Options":
+        if unknown := given.keys() - cls.__dataclass_fields__.keys():
+            raise TypeError(f"got an unexpected keyword argument {min(unknown)!r}")
+        made = cls(**{name: _checked(name, value) for name, value in given.items()})
+        if made.exact and (
+            name := next((n for n in ("rtol", "atol") if given.get(n) is not None), "")
+        ):
+            raise ValueError(f"exact=True leaves no room for {name}; give one or the other")
+        if made.address and made.engine != "ray":
+            raise ValueError("an address is that of a Ray cluster, so it needs the engine 'ray'")
+        if not made.isolate and (made.sanitize or made.engine != "local"):
+            other = "a sanitizer" if made.sanitize else "Ray"
+            raise ValueError(f"{other} needs a process of its own, which isolate=False rules out")
+        return made
+
+    def replace(self, **changes: Any) -> "Options":
+        return dataclasses.replace(self, **changes)
+
+    @property
+    def contract(self) -> dict[str, Any]:
+        """What times are comparable under. It is in stored keys, so later options count if set."""
+        first = {name: getattr(self, name) for name in ("rtol", "atol", "exact", "fast_math")}
+        return first | {name: False for name in ("flush_l2", "isolate") if not getattr(self, name)}
+
+
+def check_shape(shape: Mapping[str, Any] | None) -> dict[str, Any]:
+    """It is apart from the others because under `@autotune` each call has its own."""
+    if shape is not None and not isinstance(shape, Mapping):
+        raise TypeError(f"shape must be a mapping, such as {{'m': 512}}, not {shape!r}")
+    return normalise_fields(shape or {})
+
+
+def _checked(name: str, value: Any) -> Any:
+    default = getattr(Options, name)
+    if value is None and default is None:
+        return None
+    if isinstance(default, bool):
+        return bool(value)
+    match name:
+        case "k" | "seed":
+            return whole_number(name, value, least=int(name == "k"))
+        case "timeout_s" | "budget_s" | "build_timeout_s":
+            return positive_number(name, value)
+        case "rtol" | "atol":
+            if not is_number(value) or not 0 <= value < math.inf:
+                raise ValueError(f"{name} must be a number, zero or more, not {value!r}")
+            return float(value)
+        case "name" if not isinstance(value, str) or not value.strip():
+            raise ValueError(f"name must be some text, not {value!r}")
+        case "tiles" if not isinstance(value, Mapping):
+            raise TypeError(f"tiles must be a mapping, such as {{'tm': 'm'}}, not {value!r}")
+        case "engine" if value not in ENGINES:
+            raise ValueError(f"engine must be one of {', '.join(ENGINES)}, not {value!r}")
+        case "also_check":
+            for case in (value := tuple(value)):
+                is_pair = isinstance(case, tuple | list) and len(case) == 2
+                if not is_pair or not callable(case[0]) or case[1] is None:
+                    raise TypeError("also_check must be a list of (factory, reference) pairs")
+    return value

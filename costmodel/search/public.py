@@ -1,0 +1,94 @@
+"""Ask and tell: the ranking of `rank_then_measure`, for people with their own harness."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from ..errors import STATUSES
+from ..features import Extractor
+from ..model.lookup import ModelArgument
+from ..options import Options, check_shape
+from ..space import Space, candidates_of
+from ..store import Problem, Run, StoreAccess, StoreArgument
+from ..targets import Target, as_target
+from ..values import normalise_fields, positive_number, whole_number
+from .ranker import Ranker
+
+
+class Search:
+    """Ranks the configs of one problem, and learns from every time that it is told.
+
+    With no `model` it starts from what the store holds under `name`, on any shape and target, and
+    from the shipped models; `model=False` leaves those out. `store=False` neither reads nor writes
+    a store. `tiles` maps a parameter to the dimension of `shape` that it divides, and each of
+    `extractors` maps config, shape and target to a dict of further features. `context` is whatever
+    else the times depend on, such as a compiler's version. A search is for one thread at a time.
+    """
+
+    def __init__(
+        self,
+        space: Space | Iterable[Any],
+        *,
+        name: str | None = None,
+        shape: Mapping[str, Any] | None = None,
+        target: Target | str | None = None,
+        store: StoreArgument = None,
+        model: ModelArgument = None,
+        seed: int = 0,
+        tiles: Mapping[str, str] | None = None,
+        extractors: Sequence[Extractor] = (),
+        context: Mapping[str, Any] | None = None,
+    ) -> None:
+        options = Options.of(name=name, model=model, seed=seed, tiles=tiles, extractors=extractors)
+        device = as_target("unknown" if target is None else target)
+        extents = check_shape(shape)
+        candidates = self._candidates = candidates_of(space, shape or {}, device, options.seed)
+        name = name or f"kernel({', '.join(candidates.table.columns)})"
+        self._problem = Problem(name, device, extents, normalise_fields(context or {}))
+        self._store = StoreAccess(store)
+        self._ranker = Ranker(candidates, self._problem, options, self._store)
+        self.notes = self._ranker.notes
+
+    @property
+    def size(self) -> int:
+        """The number of legal configs; for a huge space it may be an estimate."""
+        return self._candidates.counts.legal
+
+    def __contains__(self, config: Any) -> bool:
+        return self._candidates.index(config) is not None
+
+    def ask(self, count: int = 1) -> list[Any]:
+        """The best untried configs, best first; fewer than `count` when the space runs out."""
+        return self._ranker.ask(whole_number("count", count, least=0))
+
+    def tell(
+        self,
+        config: Any,
+        seconds: float | None = None,
+        *,
+        status: str = "ok",
+        error: str | None = None,
+        disturbed: bool = False,
+        save: bool = True,
+    ) -> None:
+        """Report a time, or a failure by its `status`. The latest report on a config counts.
+
+        A `disturbed` time is trusted less. With `save=False` it is learned from but not stored.
+        """
+        if status not in STATUSES:
+            raise ValueError(f"status must be one of {', '.join(STATUSES)}, not {status!r}")
+        if status == "ok" and seconds is None:
+            raise ValueError("tell needs seconds, or a status that says how the config failed")
+        seconds = positive_number("seconds", seconds) if status == "ok" else None
+        index = self._candidates.index(config)
+        if index is None:
+            raise ValueError(f"{config!r} is not a legal config of this space")
+        if save:
+            fields = normalise_fields(self._candidates.config(index))
+            text = None if error is None else str(error)
+            run = Run(self._problem, fields, status, seconds, text, bool(disturbed))
+            self._store.write(lambda store: store.add([run]))
+        self._ranker.tell(config, seconds, disturbed)
+
+    def predicted_rank(self, config: Any) -> int | None:
+        """Where the last `ask` expected a config to come among all; None if it had no opinion."""
+        return self._ranker.predicted_rank(config)

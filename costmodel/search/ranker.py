@@ -1,0 +1,99 @@
+"""Candidates, cost model and strategy, put together for one problem."""
+
+import dataclasses
+import logging
+import math
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from ..errors import warn
+from ..model.lookup import model_for
+from ..model.roofline import RooflineModel
+from ..options import Options
+from ..space import Candidates
+from ..space.pool import Pool
+from ..store import Problem, StoreAccess
+from ..values import normalise_fields
+from .bayesian import BayesianSearch
+from .sampling import SamplingSearch
+from .strategy import Strategy
+
+logger = logging.getLogger(__name__)
+
+
+class Ranker:
+    """It speaks of configs, where its strategy speaks of numbers. It only reads the store.
+
+    `estimate` reads a config's kernel for a number that grows with its time.
+    """
+
+    def __init__(
+        self,
+        candidates: Candidates,
+        problem: Problem,
+        options: Options,
+        store: StoreAccess,
+        estimate: Callable[[Any], float | None] | None = None,
+    ) -> None:
+        problem = dataclasses.replace(problem, context=normalise_fields(problem.context))
+        self.candidates, self.problem = candidates, problem
+        self.notes: list[str] = []
+        table, seed = candidates.table, options.seed
+        tiles = _checked_tiles(options, table.columns, problem)
+        model = model_for(options.model, store, table, problem, tiles, options.extractors)
+        self.strategy: Strategy
+        if isinstance(candidates, Pool):
+            self.prediction = model.predict(table, problem)
+            self.strategy = SamplingSearch(candidates, model, problem, seed)
+        else:
+            if estimate and options.model is not False:
+                model = RooflineModel(model, lambda row: estimate(candidates.config(row)), seed)
+            self.prediction = model.predict(table, problem)
+            self.strategy = BayesianSearch(table, self.prediction, seed)
+        about = problem.kernel, problem.shape, candidates.counts.legal, self._basis()
+        logger.info("%s on %s: ranking %d configs by %s", *about)
+
+    def ask(self, count: int, *, explore: bool = False) -> list[Any]:
+        indices = self.strategy.ask(count, explore=explore)
+        configs = list(map(self.candidates.config, indices))
+        for index, config in zip(indices, configs, strict=True):
+            if logger.isEnabledFor(logging.DEBUG):
+                logger.debug(
+                    "picked %s, at predicted rank %s", config, self.strategy.rank_of(index)
+                )
+        return configs
+
+    def favourites(self, count: int) -> list[Any]:
+        return list(map(self.candidates.config, self.strategy.favourites(count)))
+
+    def tell(self, config: Any, seconds: float | None, disturbed: bool) -> None:
+        """A failure has no seconds. A config from outside the space teaches nothing."""
+        if (index := self.candidates.index(config)) is not None:
+            self.strategy.tell(index, seconds or math.inf, disturbed)
+        is_own = self.prediction and self.prediction.is_own
+        if is_own and not self.notes and self.strategy.is_misled:
+            self.notes.append(
+                f"the history of {self.problem.kernel} has stopped predicting its times on "
+                f"{self.problem.target.name}, as after a new compiler or on another device; "
+                "the search leans on it less"
+            )
+            warn(self.notes[0])
+
+    def predicted_rank(self, config: Any) -> int | None:
+        index = self.candidates.index(config)
+        return None if index is None else self.strategy.rank_of(index)
+
+    def _basis(self) -> str:
+        if not self.prediction:
+            return "their times alone, since no model applies"
+        if not self.prediction.is_of_kernel:
+            return "what other kernels suggest"
+        return f"{'your' if self.prediction.is_own else 'the shipped'} runs of this kernel"
+
+
+def _checked_tiles(options: Options, parameters: Iterable[str], problem: Problem) -> dict[str, str]:
+    for parameter, extent in (tiles := dict(options.tiles or {})).items():
+        for name, known, kind in (parameter, parameters, "space"), (extent, problem.shape, "shape"):
+            if str(name).partition("[")[0] not in known:
+                raise ValueError(f"tiles names {name!r}, but the {kind} has: {', '.join(known)}")
+    return tiles

@@ -1,0 +1,38 @@
+"""The numbers that shape the search strategies. docs/figures.md says what they were chosen on."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class SearchSettings:
+    """Each comment says what a larger value buys, or what it costs."""
+
+    # The first picks.
+    spread_out: int = 4  # with no prediction: covering the space, against using the first times
+    options: int = 8  # for each of those: distance from the others, against ending in corners
+    portfolio: int = 3  # that together serve similar problems: hedging, against the mean's best
+    least_gain: float = 0.01  # that earns a place among those
+
+    # The blind process, which ignores the prediction. Its turns cost tries if that is right.
+    faithful_to_own: int = 5  # trials before its first turn, with the user's own runs
+    faithful_to_others: int = 3
+    blind_share: float = 0.5  # of the turns after that
+    blind_share_in_doubt: float = 0.75
+    doubt_below: float = 0.2  # agreement of prediction and times, from -1 to 1
+    misled_below: float = 0.6  # speed of its favourites: warning early, against false alarms
+
+    # Exploration, as a factor on the deviation: far-off optima, against a near one soon.
+    least_exploration: float = 0.7
+    exploration_per_try: float = 0.1  # that gains nothing
+    most_exploration: float = 2.5
+    gain: float = 0.98  # times the best so far, below which a try has gained
+
+    # Sizes: better picks, against the time of an ask.
+    most_seen: int = 160  # times that the process is fitted to
+    largest_pool: int = 20_000  # candidates that it scores
+    pool_entries: int = 1_200_000  # the product of the two
+    leaders: int = 8  # configs round which a space that is not listed is sampled
+    tries_per_parameter: int = 6  # in a group's turn, if the budget is not known
+
+
+DEFAULTS = SearchSettings()

@@ -1,0 +1,59 @@
+"""What a `Space` holds: parameters and constraints, and what follows from them."""
+
+import functools
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import xxhash
+
+from ..targets import Target
+from ..values import digest
+from .config import Config
+from .constraints import LARGEST_LISTED, Constraint, Counts, Sieve
+from .product import Product
+
+
+@dataclass(frozen=True, eq=False)
+class Definition:
+    """The rest of the package reads this, so that `Space` has only what users call."""
+
+    product: Product
+    constraints: tuple[Constraint, ...] = ()
+
+    @property
+    def is_listed(self) -> bool:
+        return self.product.size <= LARGEST_LISTED
+
+    @functools.cached_property
+    def listing(self) -> tuple[np.ndarray, Counts]:
+        return self.sieve(None, None).listed(self.product)
+
+    @functools.cached_property
+    def counts(self) -> Counts:
+        return (
+            self.listing[1] if self.is_listed else self.sieve(None, None).counted(self.product)[0]
+        )
+
+    def sieve(self, shape: Mapping[str, Any] | None, target: Target | None) -> Sieve:
+        known = {"shape": None if shape is None else Config(shape), "target": target}
+        return Sieve(
+            self.constraints, {n: value for n, value in known.items() if value is not None}
+        )
+
+    def listed(
+        self, shape: Mapping[str, Any] | None, target: Target | None
+    ) -> tuple[np.ndarray, Counts]:
+        sieve = self.sieve(shape, target)
+        is_plain = not any(constraint.needs for constraint in sieve.constraints)
+        return self.listing if is_plain else sieve.listed(self.product)
+
+    def digest(self, with_legal: bool) -> str:
+        parameters = {
+            n: [p.levels, p.parent, sorted(p.parent_values)]
+            for n, p in self.product.parameters.items()
+        }
+        rows = self.listing[0] if with_legal and self.is_listed else np.empty(0)
+        legal = xxhash.xxh3_64_hexdigest(rows.tobytes())
+        return digest([parameters, [c.reason for c in self.constraints], legal])

@@ -1,0 +1,101 @@
+"""The trials of one search as they now stand, kept in step with the store and the ranker."""
+
+import dataclasses
+import logging
+import math
+from collections.abc import Callable
+
+from ..errors import TrialFailure
+from ..measure.trial import Trial, failed, timed, timing_of
+from ..search import Ranker
+from ..store import Problem, Run, StoreAccess
+from ..values import config_key, normalise_fields
+
+_OUTVOTED = TrialFailure("wrong_result", "most configs gave another answer")
+logger = logging.getLogger(__name__)
+
+
+class TrialLog:
+    """Trials are known by their configs' keys. `outvoted` gives those that are in a minority now.
+
+    A twin has the same binary and launch as an earlier trial, and shares its fate.
+    """
+
+    def __init__(
+        self,
+        problem: Problem,
+        store: StoreAccess,
+        outvoted: Callable[[], set[str]],
+        ranker: Ranker | None = None,
+    ) -> None:
+        self.trials: dict[str, Trial] = {}
+        self.twins: dict[str, list[str]] = {}  # for each trial that is no twin itself
+        self.baseline: str | None = None
+        self._problem, self._store, self._count_votes, self._ranker = (
+            problem,
+            store,
+            outvoted,
+            ranker,
+        )
+        self._measured: dict[str, Trial] = {}  # before the vote, which may turn again
+        self._outvoted: set[str] = set()
+        self._runs: dict[str, Run] = {}
+        self._by_launch: dict[str | None, str] = {}
+
+    def record(self, trial: Trial, stored: Run | None = None) -> Trial:
+        """Store it and learn from it, in place of any earlier trial of its config."""
+        key, launch = config_key(trial.config), trial.details.get("launch")
+        if stored:
+            self._runs[key] = stored
+        if key not in self.trials:
+            first = self._by_launch.get(launch) if launch and trial.seconds else None
+            if first and self.trials[first].seconds:
+                self.twins[first].append(key)
+            else:
+                self.twins[key] = []
+                self._by_launch[launch if trial.seconds else None] = key
+        self._measured[key] = trial
+        for twin in self.twins.get(key, ()):
+            own, failure = self._measured[twin], TrialFailure(trial.status, trial.error or "")
+            self._measured[twin] = (
+                timed(own, timing_of(trial)) if trial.seconds else failed(own, failure)
+            )
+        before, self._outvoted = self._outvoted, self._count_votes()
+        for changed in (key, *self.twins.get(key, ()), *sorted(before ^ self._outvoted)):
+            if changed in self._measured:
+                self._update(changed)
+        return self.trials[key]
+
+    def mark_disturbed(self, was_slow: Callable[[Trial], bool]) -> None:
+        """Only after the last trial is it known how fast the device usually is."""
+        for trial in filter(was_slow, [self.trials[key] for key in self.ranked()]):
+            self.record(dataclasses.replace(trial, disturbed=True))
+
+    def seconds(self, key: str) -> float:
+        return self.trials[key].seconds or math.inf
+
+    def ranked(self) -> list[str]:
+        """Those that passed and are no twins, fastest first."""
+        return sorted((key for key in self.twins if self.trials[key].seconds), key=self.seconds)
+
+    def _update(self, key: str) -> None:
+        trial = self._measured[key]
+        if trial.seconds and key in self._outvoted:
+            trial = failed(trial, _OUTVOTED)
+        if trial != self.trials.get(key):
+            said = (
+                f"took {trial.seconds:.3g} s"
+                if trial.seconds
+                else f"rejected as {trial.status}: {trial.error}"
+            )
+            logger.info("%s %s%s", trial.config, said, " (from the store)" * trial.resumed)
+        self.trials[key] = trial
+        outcome = trial.status, trial.seconds, trial.error, trial.disturbed, dict(trial.details)
+        run = Run(self._problem, normalise_fields(trial.config), *outcome)
+        if before := self._runs.get(key):
+            run = dataclasses.replace(run, id=before.id, created=before.created)
+        if run != before:
+            self._store.write(lambda store: store.add([run], replace=True))
+        self._runs[key] = run
+        if self._ranker:
+            self._ranker.tell(trial.config, trial.seconds, trial.disturbed)

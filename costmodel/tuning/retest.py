@@ -1,0 +1,161 @@
+"""Choosing the winner: the finalists are checked again and timed side by side."""
+
+import contextlib
+import logging
+import math
+import time
+from collections.abc import Iterator
+
+from ..errors import OutOfBudget
+from ..measure.measurer import Measurer
+from ..measure.timing import TIE, Finalist, Timing, fastest
+from ..measure.trial import noted, timed, timing_of
+from .log import TrialLog
+
+_ALWAYS, _MOST = 3, 8  # finalists
+_IN_REACH, _CLOSE = 4.0, 1.1  # times the best
+_SENTINEL_REACH = 20.0
+_WAIT_S = 0.02  # what waiting for a core can add to every sample, however short the kernel
+_DRIFT = 1.25
+_MOST_ROUNDS = 3
+_FEWEST_CHECKS, _MOST_CHECKS, _CHECKS_S = 4, 32, 0.04  # the last is of the kernel's own time
+_LONGEST_CHECKS_S = 0.5  # on the clock, since comparing may take far longer than a launch
+logger = logging.getLogger(__name__)
+
+
+class Retest:
+    """It speaks of trials by their keys in the log, which gets all that it finds."""
+
+    def __init__(self, measurer: Measurer, log: TrialLog, deadline: float) -> None:
+        self.notes: list[str] = []
+        self._measurer, self._log, self._deadline = measurer, log, deadline
+        self._rounds = 0
+        self._leader: list[str] = []  # of the last round, if there was one
+
+    def run(self) -> list[str]:
+        """The winner and then its ties; nothing if no config is left standing."""
+        log = self._log
+        log.mark_disturbed(self._measurer.was_slow)
+        while keys := self._finalists():
+            logger.info("retesting %s", [log.trials[key].config for key in keys])
+            finalists = self._round(keys)
+            if finalists is None or not all(log.trials[key].seconds for key in keys):
+                continue
+            winner, *ties = self._level_with_the_best(keys, finalists)
+            ties_hold = all(self._is_late() or self._passes(tie) for tie in ties)
+            if ties_hold and self._passes(winner, as_winner=True):
+                return [winner, *ties]
+        return []
+
+    def _is_late(self) -> bool:
+        return time.monotonic() > self._deadline
+
+    def _finalists(self) -> list[str]:
+        log, chosen = self._log, []  # type: ignore[var-annotated]
+        if not (ranked := log.ranked()):
+            return []
+        best_s = log.seconds(ranked[0])
+        for place, key in enumerate(ranked):
+            trial, reach_s = log.trials[key], (_IN_REACH if place < _ALWAYS else _CLOSE) * best_s
+            is_doubtful = trial.disturbed and min(trial.samples) < 2 * best_s + _WAIT_S
+            if len(chosen) < _MOST and (log.seconds(key) < reach_s or is_doubtful):
+                chosen.append(key)
+        # The earliest trial shows whether the device has changed speed since.
+        early = [key for key in log.twins if log.seconds(key) < _SENTINEL_REACH * best_s]
+        fresh = [key for key in early if not log.trials[key].resumed]
+        baseline = [key for key in ranked if key == log.baseline]
+        leader = [key for key in self._leader if log.trials[key].seconds]
+        return list(dict.fromkeys(chosen + (leader or early[:1] + fresh[:1]) + baseline))
+
+    def _round(self, keys: list[str]) -> dict[str, Finalist] | None:
+        """None if the finalists must be chosen again. Empty if there was no time for it."""
+        measurer, log, finalists, contended = self._measurer, self._log, {}, False
+        measurer.stop_at(self._deadline)
+        with contextlib.suppress(OutOfBudget):
+            if self._is_late():
+                raise OutOfBudget
+            for trial in measurer.build([log.trials[key] for key in keys]):
+                log.record(trial)
+            if not all([self._passes(key, launches=2) for key in keys]):  # noqa: C419
+                return None
+            found, contended = measurer.time_in_turns([log.trials[key] for key in keys])
+            finalists = dict(zip(keys, found, strict=True))
+        if failures := {key: one.failure for key, one in finalists.items() if one.failure}:
+            for key, failure in failures.items():
+                log.record(measurer.reject(log.trials[key], failure))
+            return None
+        if not finalists or not all(one.times for one in finalists.values()):
+            self._note("budget_s left no time for a retest, so the times are the first ones")
+            return {}
+        if contended:
+            self._note("other programs kept the device busy during the retest")
+        return None if self._take_times(finalists, contended) else finalists
+
+    def _take_times(self, finalists: dict[str, Finalist], contended: bool) -> bool:
+        """Replace the finalists' first times. Returns whether another round is called for."""
+        log, lead, gain = self._log, fastest(list(finalists.values())), 1.0
+        for key, finalist in finalists.items():
+            trial, first_s = log.trials[key], log.seconds(key)
+            trial = noted(trial, first_seconds=trial.details.get("first_seconds", first_s))
+            log.record(
+                timed(trial, Timing(finalist.times_beside(lead), finalist.batch, None, contended))
+            )
+            gain = max(gain, first_s / log.seconds(key))
+        self._leader = [key for key in finalists if finalists[key] is lead]
+        self._rounds += 1
+        if self._rounds >= _MOST_ROUNDS or self._is_late():
+            return False
+        others = [key for key in log.twins if key not in finalists]
+        if gain > _DRIFT and self._rounds == 1:
+            self._time_again(others, gain)
+        # A time from a quieter moment may now look better than the leader's.
+        bar_s = log.seconds(self._leader[0]) * (_CLOSE if gain > _DRIFT else 1 - TIE)
+        return any(log.seconds(key) < bar_s for key in others)
+
+    def _time_again(self, keys: list[str], gain: float) -> None:
+        """The device got faster. Time again the trials of its slow start, and any that may win."""
+        log, best_s, was_slow = self._log, self._log.seconds(self._log.ranked()[0]), True
+        with contextlib.suppress(OutOfBudget):
+            for key in keys:
+                first_s, reach = log.seconds(key), _SENTINEL_REACH if was_slow else _CLOSE
+                if first_s <= reach * gain * best_s and not self._is_late():
+                    log.record(self._measurer.time_again(log.trials[key], best_s))
+                    self._note("the device changed speed, so earlier trials were timed again")
+                    was_slow &= first_s > _CLOSE * log.seconds(key)
+
+    def _level_with_the_best(self, keys: list[str], finalists: dict[str, Finalist]) -> list[str]:
+        """The winner comes first. A baseline wins a tie."""
+        if finalists:
+            [winner] = self._leader
+            level = [key for key in keys if not finalists[winner].beats(finalists[key])]
+        else:
+            winner, times = (
+                keys[0],
+                {key: timing_of(self._log.trials[key]).estimate for key in keys},
+            )
+            level = [key for key in keys if times[key].low <= times[winner].high * (1 + TIE)]
+        return sorted(level, key=lambda key: (key != self._log.baseline, key != winner))
+
+    def _passes(self, key: str, launches: int | None = None, as_winner: bool = False) -> bool:
+        """Check again, many times, for a data race shows only now and then."""
+        if not (trial := self._log.trials[key]).seconds:
+            return False
+        if launches is None:
+            self._measurer.stop_at(math.inf)  # no winner goes unchecked, whatever the budget
+            launches = min(_MOST_CHECKS, max(_FEWEST_CHECKS, int(_CHECKS_S / trial.seconds)))
+            launches = 1 if self._is_late() else launches
+        checked = self._measurer.check(trial, _attempts(launches), as_winner=as_winner)
+        return bool(self._log.record(checked).seconds)
+
+    def _note(self, text: str) -> None:
+        if text not in self.notes:
+            self.notes.append(text)
+
+
+def _attempts(most: int) -> Iterator[int]:
+    """They follow a trial's own two. The clock leaves at least one of each kind of poison."""
+    closing = time.monotonic() + _LONGEST_CHECKS_S
+    for done in range(most):
+        if done >= 2 and time.monotonic() > closing:
+            return
+        yield 2 + done
