@@ -65,7 +65,7 @@ def demo(given: Given) -> Iterator[Step]:
 
 def tests(given: Given) -> Iterator[Step]:
     """The backends' contract with its faults, streams and graphs; and then each workload."""
-    files = [f"tests/test_{name}.py" for name in ("backend_contract", "on_a_gpu")]
+    files = ["tests/backends/test_contract.py", "tests/test_on_a_gpu.py"]
     options = ["-v", "--tb=short", "-rs", "-m", "gpu", "-p", "no:cacheprovider"]
     command = [sys.executable, "-m", "pytest", *options, *files]
     yield "the GPU tests", lambda: not subprocess.check_call(command, cwd=ROOT)

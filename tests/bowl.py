@@ -19,6 +19,10 @@ def quality(configs, m=1024):
     return min(seconds(c, m) for c in SPACE) / min(seconds(c, m) for c in configs)
 
 
+def search(m=1024, **options):
+    return cm.Search(SPACE, **{"name": "bowl", "shape": {"m": m}, "target": "A100"} | options)
+
+
 def run(search, count, m=1024):
     tried = []
     for _ in range(count):

@@ -8,8 +8,8 @@ from costmodel import cuda
 from costmodel.arrays import to_numpy
 from costmodel.workloads import FOR_GPU, installed
 
+from .backends.test_contract import ON_GPU, N
 from .helpers import needs_gpu
-from .test_backend_contract import ON_GPU, N
 
 pytestmark = needs_gpu
 VALUES = np.arange(1, N + 1, dtype=np.float32)

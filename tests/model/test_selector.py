@@ -1,0 +1,54 @@
+import itertools
+import json
+import math
+import random
+
+import pytest
+
+import costmodel as cm
+from costmodel.decorator import deployed
+
+from ..helpers import command
+
+pytestmark = pytest.mark.filterwarnings("ignore:the history of padded has stopped predicting")
+SPACE = cm.Space(tile_m=[16, 64, 256], tile_n=[16, 64, 256])
+
+
+def seconds(config, shape):
+    """Large tiles have less overhead and more padding."""
+    sides = [(shape[axis], config[f"tile_{axis}"]) for axis in "mn"]
+    return 1e-9 * math.prod(math.ceil(size / tile) * (tile + 16) for size, tile in sides)
+
+
+@pytest.fixture
+def file(tmp_path):
+    """Trained on shapes where both sizes are small or both are large."""
+    rng = random.Random(0)
+    for low, high in [(8, 16), (2000, 4000)] * 6:
+        shape = {axis: rng.randint(low, high) for axis in "mn"}
+        search = cm.Search(SPACE, name="padded", shape=shape, target="A100", model=False)
+        for config in search.ask(9):
+            search.tell(config, seconds(config, shape))
+    command("deploy", "--out", tmp_path / "winners.json")
+    return tmp_path / "winners.json"
+
+
+def test_the_selector_follows_the_model_between_the_known_shapes(file):
+    selector = deployed.load(file)
+    for m, n in itertools.permutations([12, 3000]):
+        shape = {"m": m, "n": n}
+        search = cm.Search(SPACE, name="padded", shape=shape, target="A100", model=False)
+        assert selector.ranking("padded", "A100", shape)[0] == dict(search.ask(1)[0])
+
+
+@pytest.mark.parametrize(("size", "expected"), [(64, True), (65, False), (96, False), (97, True)])
+def test_nearly_divisible_means_under_half_a_tile_of_padding(size, expected):
+    assert deployed.holds([["n"], "nearly divisible by", 64], {"n": size}) is expected
+
+
+def test_a_divisor_of_zero_is_damage(file):
+    data = json.loads(file.read_text())
+    data["selectors"][0]["tree"]["if"] = [["m"], "divisible by", 0]
+    file.write_text(json.dumps(data))
+    with pytest.raises(ValueError, match="damaged"):
+        deployed.load(file)
