@@ -29,6 +29,8 @@ gpu-rehearsal: gpu-kit
 
 lint: .venv/.test
 	$(BIN)/ruff check .
+	$(BIN)/ruff check --preview --select PLC2701 costmodel
+	$(BIN)/lint-imports --no-cache --no-logo
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 

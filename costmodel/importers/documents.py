@@ -1,6 +1,5 @@
 """From a path to text: archives, encodings and the size limit."""
 
-import codecs
 import gzip
 import io
 import lzma
@@ -14,17 +13,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
+import chardet
+
 from ..paths import StrPath
 
 LARGEST_BYTES = 512 << 20  # for one file, decompressed, with all its members
 _MOST_MEMBERS = 10_000
 _DEEPEST = 3
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+# The last is what a spreadsheet on Windows writes in western Europe and the Americas.
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 _ARCHIVE_ERRORS = (EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, gzip.BadGzipFile)
 
 
@@ -34,6 +31,8 @@ class FileError(ValueError):
 
 @dataclass(frozen=True)
 class Document:
+    """The text of one file, or of one member of an archive."""
+
     name: str
     text: str
     # Finds the file beside this one that has the same stem and another ending.
@@ -72,6 +71,8 @@ def _files_at(path: str) -> list[tuple[str, bytes]]:
 
 
 class _Unpacker:
+    """It opens nested archives, within the size limit of one file."""
+
     def __init__(self, path: str) -> None:
         self._path, self._left = path, LARGEST_BYTES
 
@@ -119,12 +120,5 @@ class _Unpacker:
 
 
 def _decode(content: bytes) -> str:
-    encoding = next((name for mark, name in _MARKS if content.startswith(mark)), "utf-8-sig")
-    if encoding == "utf-8-sig" and content[:4].count(0) == 2:
-        encoding = "utf-16-le" if content[0] else "utf-16-be"
-    try:
-        text = content.decode(encoding)
-    except UnicodeDecodeError:
-        # What a spreadsheet on Windows writes in western Europe and the Americas.
-        text = content.decode("cp1252" if encoding == "utf-8-sig" else encoding, "replace")
-    return unicodedata.normalize("NFC", text)
+    found = chardet.detect(content, max_bytes=LARGEST_BYTES, include_encodings=_ENCODINGS)
+    return unicodedata.normalize("NFC", content.decode(found["encoding"] or "utf-8", "replace"))
