@@ -82,7 +82,7 @@ def main() -> bool:
     parts = {part.__name__: part for part in (call, shapes)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=parts)
-    parser.add_argument("--no-shipped", action="store_true", help="start with no shipped prior")
+    parser.add_argument("--no-shipped", action="store_true", help="start with no shipped model")
     options, met = parser.parse_args(), []
     for name, part in parts.items():
         with new_home():

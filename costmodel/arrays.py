@@ -23,6 +23,8 @@ _DLPACK_CPU = (1, 3)  # ordinary and pinned host memory
 
 @dataclass(frozen=True)
 class Layout:
+    """Where an array's elements lie."""
+
     address: int
     shape: tuple[int, ...]
     strides: tuple[int, ...]  # in bytes

@@ -14,6 +14,8 @@ _MISSING = object()
 
 @dataclass(frozen=True)
 class Column:
+    """One parameter's values over many rows, each distinct value held once."""
+
     levels: list[Any]  # distinct normalised values
     codes: np.ndarray  # for each row an index into `levels`, or ABSENT
     kind: str | None = None  # "ordered" or "categorical", if a space says so
@@ -53,6 +55,8 @@ class Column:
 
 @dataclass(frozen=True)
 class Table:
+    """Many configs or shapes, by column."""
+
     columns: dict[str, Column]  # sorted by name
     rows: int
 

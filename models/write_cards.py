@@ -1,7 +1,8 @@
 """Write each shipped model's card from what the model file says of itself."""
 
-from costmodel.model import files
 from costmodel.model.sources import shipped_models
+
+from costmodel.model import files
 
 OWN = "The runs are this project's own, from [data/](../data/README.md)."
 GENERIC = """It orders the configs of a kernel that has no runs, by wave fill, padding waste

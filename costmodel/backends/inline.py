@@ -14,6 +14,8 @@ from ..values import digest
 
 
 class InlineBuilder:
+    """A `Builder` with no time limit and no child process of its own."""
+
     sanitize = False
 
     def __init__(self, device: str = "cpu") -> None:

@@ -38,6 +38,8 @@ def dumps(
 
 def loads(parts: Sequence[bytes], arrays: Sequence[Any] = ()) -> list[Any]:
     class Unpickler(pickle.Unpickler):
+        """It puts arrays in the places of their numbers."""
+
         def persistent_load(self, index: int) -> Any:
             return arrays[index]
 
@@ -49,6 +51,8 @@ def loads(parts: Sequence[bytes], arrays: Sequence[Any] = ()) -> list[Any]:
 
 
 class _Pickler(cloudpickle.Pickler):
+    """It sends the user's code by value, with its source, and arrays by number."""
+
     def __init__(self, array_id: Callable[[int, Any], int] | None, *, by_value: bool) -> None:
         self._file = io.BytesIO()
         super().__init__(self._file)

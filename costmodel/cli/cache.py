@@ -36,7 +36,7 @@ def show(store: StoreOption = None, kernel: KernelOption = None) -> None:
         print(choice.key[:_ID_LENGTH], *about, f"({took}, {choice.target})")
     sizes = [path.stat().st_size for path in Cache().folder.glob("*")]
     print(f"{len(choices):,} choices, {winners:,} winners and {runs:,} runs in {opened.path}")
-    print(f"{len(sizes):,} builds and priors ({sum(sizes) / 2**20:,.1f} MiB) in {Cache().folder}")
+    print(f"{len(sizes):,} builds and models ({sum(sizes) / 2**20:,.1f} MiB) in {Cache().folder}")
 
 
 @cache.command()
@@ -71,7 +71,7 @@ def explain(
 @cache.command()
 def prune(
     winners: Annotated[bool, typer.Option("--winners", help="Winners and choices.")] = False,
-    builds: Annotated[bool, typer.Option("--builds", help="Builds and fitted priors.")] = False,
+    builds: Annotated[bool, typer.Option("--builds", help="Builds and fitted models.")] = False,
     older_than: Annotated[float, typer.Option(min=0, help="Only those this many days old.")] = 0,
     store: StoreOption = None,
     kernel: KernelOption = None,
@@ -89,4 +89,4 @@ def prune(
         old = [path for path in Cache().folder.glob("*") if path.stat().st_mtime <= before]
         for path in old:
             path.unlink(missing_ok=True)
-        print(f"deleted {len(old):,} builds and priors")
+        print(f"deleted {len(old):,} builds and models")

@@ -80,12 +80,16 @@ def _leaves(constraints: Sequence[Any]) -> Iterator[tuple[str, int]]:
 
 @dataclass(frozen=True)
 class _Tensor:
+    """An array as a kernel sees it."""
+
     base: Value
     extents: list[Value]
     strides: list[Value]
 
 
 class _Lowering:
+    """The translation of one function, operation by operation."""
+
     def __init__(self) -> None:
         self._known: dict[str, Any] = {}  # by cuda-tile's name: a value, a tensor or a view
         self._op: Any = None

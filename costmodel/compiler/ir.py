@@ -49,6 +49,8 @@ def bytes_of(dtype: str) -> int:
 
 @dataclass(eq=False)
 class Value:
+    """A scalar or a tile, assigned once."""
+
     dtype: str  # a pointer's has a star before what it points to
     shape: tuple[int, ...] = ()
 
@@ -59,6 +61,8 @@ class Value:
 
 @dataclass(eq=False)
 class Op:
+    """One operation. Control flow has blocks of its own."""
+
     kind: str
     operands: list[Value]
     results: list[Value]
@@ -76,6 +80,8 @@ class Op:
 
 @dataclass(eq=False)
 class Block:
+    """Operations that run in order."""
+
     parameters: list[Value] = field(default_factory=list)
     ops: list[Op] = field(default_factory=list)
 
@@ -124,5 +130,7 @@ class Argument:
 
 @dataclass(frozen=True)
 class Function:
+    """A whole kernel."""
+
     arguments: list[Argument]
     body: Block

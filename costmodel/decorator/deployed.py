@@ -19,6 +19,8 @@ _DAMAGE = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, 
 
 @dataclass(frozen=True)
 class Deployed:
+    """The content of a winners file."""
+
     choices: list[StoredChoice] = field(default_factory=list)
     selectors: list[dict[str, Any]] = field(default_factory=list)
 

@@ -19,6 +19,8 @@ _NEEDS = {"target": "one kernel on two targets"}
 
 @dataclass(frozen=True)
 class Fold:
+    """Runs to learn from, and the held-out ones to test on."""
+
     kernel: str
     known: Mapping[str, History]  # by kernel
     tested: History

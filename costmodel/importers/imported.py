@@ -28,6 +28,8 @@ class Given:
 
 
 class ImportedRuns:
+    """What an importer adds a document's runs to."""
+
     def __init__(self, name: str, given: Given) -> None:
         self.name, self.given = name, given
         self.format: str | None = None

@@ -29,8 +29,10 @@ def read(sheet: Sheet, imported: ImportedRuns) -> None:
 
 
 class _Reader:
+    """It reads the rows of one plain CSV."""
+
     def __init__(self, sheet: Sheet, imported: ImportedRuns) -> None:
-        self._sheet, self._harvest = sheet, imported
+        self._sheet, self._imported = sheet, imported
         # Columns with these names are someone else's unless all of them are there.
         self._is_export = set(EXTRA_COLUMNS) <= set(sheet.keys)
         wanted = [
@@ -52,7 +54,7 @@ class _Reader:
         self._value = functools.cache(self._parse_value)
 
     def read(self) -> None:
-        sheet, imported, at = self._sheet, self._harvest, self._at
+        sheet, imported, at = self._sheet, self._imported, self._at
         described = [at[k] for k in ("kernel", "target", "properties", "context") if k in at]
         described += self._shape.values()
         problems: dict[tuple[str, ...], Problem] = {}
@@ -69,7 +71,7 @@ class _Reader:
             imported.add(problems[key], config, status, seconds, error or None, **rest)
 
     def _named(self, prefix: str) -> dict[str, int]:
-        spellings = {name.lower(): name for name in self._harvest.given.spellings}
+        spellings = {name.lower(): name for name in self._imported.given.spellings}
         found: dict[str, int] = {}
         for column, heading in enumerate(self._sheet.header):
             if (parts := _PREFIX.fullmatch(heading)) and parts[1].lower() == prefix:
@@ -78,13 +80,13 @@ class _Reader:
                 if parts[1] != prefix and heading in (heading.upper(), heading.title()):
                     name = spellings.get(name.lower(), name.lower())
                 if found.setdefault(name, column) != column:
-                    self._harvest.refuse(f"the header has more than one column {heading!r}")
+                    self._imported.refuse(f"the header has more than one column {heading!r}")
         return found
 
     def _problem(self, cells: list[str]) -> Problem:
         names = self._text(cells, "kernel"), self._text(cells, "target")
         known = self._json(cells, "properties"), self._json(cells, "context")
-        return self._harvest.problem(*names, self._fields(cells, self._shape), *known)
+        return self._imported.problem(*names, self._fields(cells, self._shape), *known)
 
     def _provenance(
         self, cells: list[str], problem: Problem, config: dict[str, Any]
@@ -112,8 +114,8 @@ class _Reader:
         if text != cell.strip():
             return normalise(text)
         if _SPREADSHEET_ERROR.fullmatch(text):
-            self._harvest.refuse(f"{self._sheet.header[column]} is the spreadsheet error {text}")
-        return self._sheet.value(self._harvest, text, column)
+            self._imported.refuse(f"{self._sheet.header[column]} is the spreadsheet error {text}")
+        return self._sheet.value(self._imported, text, column)
 
     def _text(self, cells: list[str], key: str) -> str:
         return unprotect(cells[self._at[key]]) if key in self._at else ""
@@ -126,5 +128,5 @@ class _Reader:
         except ValueError:
             parsed = None
         if not isinstance(parsed, dict):
-            self._harvest.refuse(f"{key} is not a JSON object")
+            self._imported.refuse(f"{key} is not a JSON object")
         return parsed

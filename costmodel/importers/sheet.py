@@ -22,6 +22,8 @@ _NUMBER = re.compile(r"[+-]?((\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?|inf(inity)?)", re
 
 
 class Sheet:
+    """A table within a document, under whatever title lines."""
+
     def __init__(self, document: Document, above: list[str], header: list[str], delimiter: str):
         self.document, self.above, self.delimiter = document, above, delimiter
         while not header[-1].strip():

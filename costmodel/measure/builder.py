@@ -25,6 +25,8 @@ _LOG_BYTES = 1 << 16
 
 @dataclass(frozen=True)
 class Build:
+    """One candidate's binaries, or why there are none."""
+
     binaries: tuple[bytes, ...] = ()
     failure: TrialFailure | OutOfBudget | None = None
     seconds: float = 0.0
@@ -35,6 +37,8 @@ def parallel_builds() -> int:
 
 
 class LocalBuilder:
+    """It builds in child processes of this host."""
+
     def __init__(
         self, group: ProcessGroup, target: Target, timeout_s: float, *, sanitize: bool = False
     ) -> None:
@@ -123,6 +127,8 @@ class LocalBuilder:
 
 
 class _Caller:
+    """What a build worker holds: it calls the function that it is sent."""
+
     def call(self, shipped: Sequence[bytes]) -> bytes:
         function, args = shipping.loads(shipped)
         return function(*args)

@@ -51,6 +51,8 @@ def open_device(name: str, *, exact_allocations: bool = False, flush_l2: bool = 
 
 
 class Cpu:
+    """The host's memory and clock."""
+
     def __init__(self) -> None:
         self._control_data = np.linspace(1, 2, 2048)
         self._control_out = np.empty_like(self._control_data)

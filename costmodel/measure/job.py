@@ -162,6 +162,8 @@ def _shipped(
 
 @dataclass(frozen=True)
 class _Declared:
+    """The slots that have each of one kernel's roles."""
+
     outputs: list[int]
     inouts: list[int]
     scratch: list[int]

@@ -56,6 +56,8 @@ class Slot:
 
 @dataclass(frozen=True)
 class Plan:
+    """A candidate's kernels, its memory, and what may be done to each array."""
+
     kernels: tuple[bytes, ...]  # as `shipping.dumps` gives them
     regions: tuple[Region, ...]
     slots: tuple[Slot, ...]

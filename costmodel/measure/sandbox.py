@@ -33,6 +33,8 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Samples:
+    """Timed launches, and how long they waited for other programs."""
+
     seconds: list[float]
     elapsed_s: float
     waited_s: float

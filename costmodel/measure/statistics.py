@@ -11,6 +11,8 @@ _SHORTEST_S = 1e-9  # no clock here is finer, and ratios need a positive time
 
 @dataclass(frozen=True)
 class Estimate:
+    """A median with its interval."""
+
     median: float
     low: float
     high: float
@@ -32,7 +34,7 @@ def estimate(samples: Sequence[float] | np.ndarray, z: float = 1.96) -> Estimate
 def ratio(times: Sequence[float], others: Sequence[float]) -> Estimate:
     """`times / others` from samples taken in turns, in which drift cancels.
 
-    The interval is 99%, because a race looks at it many times.
+    The interval is 99%, because a retest looks at it many times.
     """
     pairs = min(len(times), len(others))
     return estimate(np.divide(times[:pairs], np.maximum(others[:pairs], _SHORTEST_S)), z=2.58)

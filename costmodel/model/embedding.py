@@ -12,8 +12,6 @@ from .settings import DEFAULTS, ModelSettings
 _MOST_LEVELS = 32
 _MOST_PARAMETERS = 48
 _MOST_PAIRS = 8
-# What each view of a parameter is expected to matter, before any measurement.
-_WEIGHTS = {"order": 1.0, "choice": 0.4, "identity": 0.04, "alignment": 0.25, "product": 0.3}
 
 
 @dataclass(frozen=True)
@@ -53,7 +51,8 @@ class Embedding:
                 np.log(varied[first]) + np.log(varied[second]), return_inverse=True
             )
             views.append(("product", _unit_range(levels), codes))
-        weights = np.array([_WEIGHTS[kind] for kind, _, _ in views]) * settings.reach / parameters
+        weights = np.array([getattr(settings, f"{kind}_weight") for kind, _, _ in views])
+        weights = weights * settings.reach / parameters
         return cls(
             [v[1] for v in views], [v[2].astype(np.int32) for v in views], weights, roundness
         )

@@ -54,5 +54,12 @@ class ModelSettings:
     fitting_steps: int = 20  # fit, against the time of an ask
     refit_growth: float = 1.08  # of the data between fits: the time of an ask, against fit
 
+    # What each view of a parameter is expected to matter, against the others.
+    order_weight: float = 1.0  # its place among the values
+    choice_weight: float = 0.4  # a flag or a category
+    identity_weight: float = 0.04  # the very value
+    alignment_weight: float = 0.25
+    product_weight: float = 0.3  # with a related parameter
+
 
 DEFAULTS = ModelSettings()

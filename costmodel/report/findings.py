@@ -22,6 +22,8 @@ _RECENT_WINNERS = 500
 
 @dataclass
 class Findings:
+    """What the report says of one kernel."""
+
     kernel: str
     runs: int
     problems: int

@@ -11,6 +11,7 @@ import numpy as np
 import threadpoolctl
 
 from ..columns import Table
+from ..model import settings as model_settings
 from ..model.base import Prediction
 from ..model.correction import Correction
 from ..model.embedding import Embedding
@@ -31,11 +32,12 @@ class BayesianSearch(Strategy):
         prior: Prediction | None,
         seed: int,
         settings: SearchSettings = DEFAULTS,
+        learning: model_settings.ModelSettings = model_settings.DEFAULTS,
     ) -> None:
         self.expected = prior.mean if prior else None
         self.blind_credit = 0.0  # the part of a turn that the blind process is owed
         self._configs, self._prior, self._settings = configs, prior, settings
-        self._rng = np.random.default_rng(seed)
+        self._learning, self._rng = learning, np.random.default_rng(seed)
         self._seconds: dict[int, float] = {}
         self._disturbed: set[int] = set()
         self._order: dict[int, None] = {}  # all that were asked for or told
@@ -146,7 +148,7 @@ class BayesianSearch(Strategy):
     def _acquisition(self, is_blind: bool, count: int) -> ExpectedImprovement:
         if is_blind not in self._corrections:
             prior = None if is_blind else self._prior
-            self._corrections[is_blind] = Correction(self._embedding, prior)
+            self._corrections[is_blind] = Correction(self._embedding, prior, self._learning)
         seen = self._seen()
         speed, is_disturbed = self._speeds(seen), np.isin(seen, list(self._disturbed))
         pool = self._pool(seen[np.argsort(-speed)[:3]], len(seen), count)
@@ -200,7 +202,7 @@ class BayesianSearch(Strategy):
 
     @functools.cached_property
     def _embedding(self) -> Embedding:
-        return Embedding.of(self._configs)
+        return Embedding.of(self._configs, self._learning)
 
 
 @functools.cache

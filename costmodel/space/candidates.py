@@ -16,6 +16,8 @@ _GUESSES = 64
 
 
 class Listed:
+    """Candidates that are few enough to list."""
+
     def __init__(
         self, space: Space | Iterable[Any], shape: Mapping[str, Any] | None, target: Target | None
     ) -> None:

@@ -8,6 +8,8 @@ from ..values import config_key, digest, normalise_fields
 
 
 class Config(dict[str, Any]):
+    """A read-only dict whose keys are attributes too."""
+
     __slots__ = ()
 
     def __getattribute__(self, name: str) -> Any:

@@ -19,6 +19,8 @@ _SAMPLE = 50_000
 
 @dataclass(frozen=True)
 class Constraint:
+    """A test that a legal config passes."""
+
     test: Callable[..., Any]
     reason: str
     kind: str
@@ -27,6 +29,8 @@ class Constraint:
 
 @dataclass(frozen=True)
 class Counts:
+    """How many configs there are, and how many each constraint removed."""
+
     total: int
     removed: list[tuple[Constraint, int]]  # a config counts against the first that refuses it
     is_exact: bool = True

@@ -25,6 +25,8 @@ _SHOWN = 12
 
 @dataclass(frozen=True)
 class Dimension:
+    """One parameter in a report: its values, and which were tried."""
+
     name: str
     kind: str  # "ordered", "categorical" or "list"
     values: list[Any]

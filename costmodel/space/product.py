@@ -20,6 +20,8 @@ _CHUNK = 50_000
 
 @dataclass(frozen=True)
 class Parameter:
+    """One parameter's values, and what a space says about it."""
+
     values: list[Any]
     kind: str | None = None  # "ordered" or "categorical", if it was declared
     parent: str | None = None
@@ -38,6 +40,8 @@ class Parameter:
 
 
 class Product:
+    """All combinations of some parameters' values, as rows of their positions."""
+
     def __init__(self, parameters: Mapping[str, Parameter]) -> None:
         self.parameters, self.names = dict(parameters), list(parameters)
         self._at = {name: position for position, name in enumerate(parameters)}

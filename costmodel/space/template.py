@@ -19,6 +19,8 @@ _MOST_VALUES_TRIED = 64
 
 @dataclass(frozen=True)
 class _Declared:
+    """A parameter as a template declares it."""
+
     values: list[Any]
     group: str | None
 
@@ -151,6 +153,8 @@ def _marking_lexer() -> type:
     from mako import lexer, parsetree
 
     class MarkingLexer(lexer.Lexer):
+        """It marks each piece of text with its line."""
+
         def append_node(self, kind: type, *args: Any, **options: Any) -> Any:
             if kind is parsetree.Text and not self._is_read_by_python():
                 pieces = enumerate(args[0].splitlines(keepends=True), self.matched_lineno)

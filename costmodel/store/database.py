@@ -34,6 +34,8 @@ class Times:
 
 
 class Revision(NamedTuple):
+    """The state of one kernel's runs, by which a fitted model is found again."""
+
     origin: str  # made with a kernel's first run, so copies of a store share it
     token: str  # changes whenever that kernel's runs do
 

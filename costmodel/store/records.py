@@ -28,6 +28,8 @@ class Problem:
 
 @dataclass(frozen=True, slots=True)
 class Run:
+    """A trial as the store keeps it."""
+
     problem: Problem
     config: dict[str, Any]
     status: str
@@ -42,6 +44,8 @@ class Run:
 
 @dataclass(frozen=True)
 class StoredWinner:
+    """The winner of one search, with what is needed to launch it again."""
+
     problem: Problem
     config: dict[str, Any]
     seconds: float

@@ -23,6 +23,8 @@ _LARGEST_KERNEL_BYTES = 4 << 20
 
 @dataclass(frozen=True)
 class Replay:
+    """A stored winner's plan, inputs and answer."""
+
     plan: Plan
     contents: dict[str, np.ndarray]
     answer: list[np.ndarray] | None  # None if the inputs had to be made up

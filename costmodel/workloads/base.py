@@ -24,6 +24,8 @@ class Case:
 
 @dataclass(frozen=True)
 class Workload:
+    """A kernel to tune and to collect runs of, on any shape."""
+
     name: str
     space: Space
     default: Mapping[str, Any]  # a sensible config, as someone might write without tuning

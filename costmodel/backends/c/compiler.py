@@ -29,6 +29,8 @@ _VERSION_TIMEOUT_S = 10
 
 @dataclass(frozen=True)
 class Compiler:
+    """The system's C compiler."""
+
     command: tuple[str, ...]
     version: str
 

@@ -29,6 +29,8 @@ OPAQUE = "opaque"  # a struct, a vector or anything else that NumPy has no name 
 
 
 class Parameter(NamedTuple):
+    """One parameter of a C function."""
+
     text: str  # as declared, for messages
     element: str  # a NumPy dtype name, "void" or OPAQUE
     pointers: int  # levels of indirection

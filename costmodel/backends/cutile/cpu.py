@@ -34,6 +34,8 @@ os.register_at_fork(after_in_child=lambda: _forks.append(None))
 
 
 class CpuBackend(TileBackend):
+    """It keeps each build and each packing of arguments, so a repeated launch is cheap."""
+
     def launch(self, grid: Grid, kernel: Any, args: Sequence[Any], options: Options) -> None:
         notes = _notes.get(kernel) or _keep(_notes, kernel, adapter.annotations_of(kernel))
         layout, words = [kernel], []  # type: ignore[var-annotated]
@@ -88,6 +90,8 @@ class CpuBackend(TileBackend):
 
 
 class _Prepared:
+    """A loaded binary, with the packer for one layout of its arguments."""
+
     def __init__(self, binary: bytes, args: Sequence[Any], notes: Sequence[Any]) -> None:
         about = binaries.about(binary)
         self.packer, self._failures = (

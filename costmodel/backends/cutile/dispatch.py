@@ -20,6 +20,8 @@ _backends = dict(BUILT_IN)
 
 
 class _Settings:
+    """What `set_backend` and `backend_options` have set."""
+
     backend: TileBackend | None = None
     options: Options = MappingProxyType({})
 

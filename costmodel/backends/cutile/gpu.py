@@ -14,6 +14,8 @@ _TF32_MARK = b"\0uses tfloat32"  # after the cubin's end, where no reader of it 
 
 
 class GpuBackend(TileBackend):
+    """It builds ahead with tileiras, and launches through cuda-tile."""
+
     def launch(self, grid: Grid, kernel: Any, args: Sequence[Any], options: Options) -> None:
         self.bind(b"", grid, kernel, args, options)()
 

@@ -31,6 +31,8 @@ def without_data(value: Any) -> Any:
 
 @dataclasses.dataclass
 class _Record:
+    """A dataclass argument, with layouts in place of its arrays."""
+
     kind: type
     fields: list[Any]
 

@@ -30,6 +30,8 @@ __attribute__((visibility("default"))) int run(const int64_t *words) {{
 
 @dataclass(frozen=True)
 class Program:
+    """Generated C, with what its caller must know."""
+
     source: str
     written: list[int]  # the arguments that it may write to
     failures: list[str]  # `run` returns 0, or -1 if memory ran out, or 1 + an index into these

@@ -16,6 +16,8 @@ _CACHE_LINE = 64
 
 @dataclass(frozen=True)
 class Buffer:
+    """Where a tile's elements are in memory."""
+
     pointer: str
     strides: tuple[int | str, ...]
 

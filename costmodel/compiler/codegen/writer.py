@@ -11,6 +11,8 @@ Range = tuple[int | str, int | str]
 
 
 class Writer:
+    """C text in nested scopes, with fresh names."""
+
     def __init__(self) -> None:
         self._scopes: list[list[str]] = [[]]
         self._numbers = itertools.count()

@@ -8,6 +8,8 @@ _WRITES = ("store", "scatter", "atomic")
 
 
 class Effects:
+    """Which arguments a kernel's operations may read or write."""
+
     def __init__(self, function: Function) -> None:
         self._sources: dict[Value, list[Value]] = collections.defaultdict(list)
         self._arguments = {a.values[0]: number for number, a in enumerate(function.arguments)}

@@ -14,6 +14,8 @@ _LONGEST_CHAIN = 60
 
 
 class _Read(NamedTuple):
+    """One use of a tile."""
+
     by: Op  # the operation in whose loops it happens
     is_moved: bool  # element i is read for another element than i
     is_repeated: bool
@@ -21,6 +23,8 @@ class _Read(NamedTuple):
 
 @dataclass(frozen=True)
 class Fusion:
+    """Which tiles need no memory of their own."""
+
     fused: dict[Value, Op]
     in_place: dict[Value, Value]  # a loop's next value: the parameter whose memory it takes over
 
