@@ -1,7 +1,6 @@
 """Measuring a workload on many shapes and devices, for training."""
 
 import contextlib
-import dataclasses
 import math
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -9,11 +8,11 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from .engines import device_workers
-from .errors import SetupError, warn
+from .errors import DeviceLost, SetupError, warn
 from .measure.builder import parallel_builds
-from .measure.device_worker import DeviceLost, DeviceWorker
+from .measure.device_worker import DeviceWorker
 from .measure.trial import Trial
-from .options import Options
+from .options import Options, check_shape
 from .space import candidates_of
 from .store import StoreAccess
 from .targets import Target
@@ -38,7 +37,7 @@ def collect(
     """Spend `options.k` new trials, evenly over the targets. Returns how many it could spend."""
     shapes = list({to_json(shape): shape for shape in shapes}.values())
 
-    def task_for(index: int) -> Task:
+    def task_for(index: int, worker: DeviceWorker | None = None) -> Task:
         case = workload.case(**shapes[index], device=device)
         own = options.replace(
             reference=case.reference,
@@ -50,9 +49,12 @@ def collect(
             on_trial=lambda trial: on_trial(shapes[index], trial),
         )
         space = workload.space if case.space is None else case.space
-        # Trials that are not saved are of no use here.
-        strict = StoreAccess(options.store, is_strict=True)
-        return dataclasses.replace(Task.of(case.factory, space, own, case.labels), store=strict)
+        task = Task(case.factory, space, own)
+        task.labels = check_shape(case.labels)
+        task.store = StoreAccess(options.store, is_strict=True)  # unsaved trials are of no use here
+        task.worker = worker or task.worker
+        task.validate()
+        return task
 
     def stored_counts(worker: DeviceWorker) -> list[int]:
         """It also refuses a bad shape, before anything is measured."""
@@ -60,7 +62,7 @@ def collect(
         seen: dict[str, Shape] = {}
         for index, shape in enumerate(shapes):
             with _naming(shape):
-                task = task_for(index).on(worker)
+                task = task_for(index, worker)
                 if (first := seen.setdefault(task.problem.key, shape)) is not shape:
                     raise ValueError(f"it has the arrays of {first}, so it needs its own 'shape'")
                 candidates_of(task.space, task.problem.shape, worker.target)
@@ -86,7 +88,7 @@ def collect(
         stop = threading.Event()
 
         def work(worker: DeviceWorker) -> None:
-            queues[worker.target].serve(lambda index: task_for(index).on(worker), stop)
+            queues[worker.target].serve(lambda index: task_for(index, worker), stop)
 
         _side_by_side(work, chosen, stop)
     if any(queue.is_stranded for queue in queues.values()):
@@ -175,7 +177,7 @@ def _stored_count(task: Task) -> int:
 def _spend(task: Task, trials: int, new: list[Trial], stop: threading.Event) -> None:
     with task.measurer() as measurer:
         ranker = task.ranker()
-        log = TrialLog(task.problem, task.store, measurer.checker.outvoted, ranker)
+        log = TrialLog(task, measurer.checker.outvoted, ranker)
         resume(task, ranker.candidates, measurer, log, ranker.candidates.counts.legal)
         while (left := trials - len(new)) and not stop.is_set():
             count = min(left, max(2 * parallel_builds(), len(log.trials) // 4))

@@ -23,6 +23,10 @@ class SetupError(RuntimeError):
     """This machine lacks something: a compiler, a GPU or an optional package."""
 
 
+class DeviceLost(SetupError):
+    """Its node or its actor has gone. No config is to blame."""
+
+
 class StoreError(RuntimeError):
     """A store cannot be opened, read or written."""
 

@@ -6,10 +6,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal
 
 from .engines import device_workers
-from .errors import OutOfBudget, SetupError, warn
+from .errors import DeviceLost, OutOfBudget, SetupError, warn
 from .features import Extractor
 from .measure.builder import parallel_builds
-from .measure.device_worker import DeviceLost
 from .measure.trial import Trial
 from .options import Factory, Options
 from .paths import StrPath
@@ -76,14 +75,15 @@ def rank_then_measure(
 
 def tune(factory: Factory, space: Space | Iterable[Any], options: Options) -> Result:
     """If a cluster's device is lost, another of its kind resumes from the stored trials."""
-    task = Task.of(factory, space, options)
+    task = Task(factory, space, options)
+    task.validate()
     if options.engine == "local":
         return _tune(task)
-    target = task.problem.target
+    target = task.worker.target
     with device_workers(options, task.worker.device) as workers:
-        for worker in (worker for worker in workers if worker.is_like_this_host(target)):
+        for task.worker in (worker for worker in workers if worker.is_like_this_host(target)):
             try:
-                return _tune(task.on(worker))
+                return _tune(task)
             except DeviceLost as error:
                 warn(f"{error}; the search goes on if there is another {target.name}")
     raise SetupError(f"the cluster has no {target.name} left, which is where the arrays are")
@@ -94,11 +94,13 @@ def _tune(task: Task) -> Result:
     budget_s, on_trial = options.budget_s or math.inf, options.on_trial or (lambda _: None)
     with task.measurer() as measurer:
         ranker = task.ranker()
-        log = TrialLog(task.problem, task.store, measurer.checker.outvoted, ranker)
+        log = TrialLog(task, measurer.checker.outvoted, ranker)
         if options.baseline is not None:
             baseline = as_config(options.baseline, ranker.candidates, task.space)
             [trial], log.baseline = measurer.measure([baseline], ()), config_key(baseline)
-            on_trial(log.record(measurer.set_baseline(trial)))
+            if trial.seconds:
+                measurer.checker.adopt(log.baseline)
+            on_trial(log.record(trial))
 
         wanted = options.k + len(log.trials)
         measurer.stop_at(started + _SEARCH_SHARE * budget_s)

@@ -1,5 +1,6 @@
 """The manual's examples run, its links lead somewhere, and it names all that is public."""
 
+import ast
 import re
 
 import pytest
@@ -29,3 +30,11 @@ def test_links_and_public_names():
             assert (page.parent / link).exists(), f"{page.name}: {link}"
     manual = "".join(page.read_text() for page in PAGES)
     assert [name for name in cm.__all__ if name not in manual or not getattr(cm, name)] == []
+
+
+def test_no_module_imports_a_private_name_from_another():
+    """ruff's rule for this lets imports within one package pass."""
+    for path in (ROOT / "costmodel").rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.ImportFrom) and node.level:
+                assert not [a.name for a in node.names if re.match("_[^_]", a.name)], path

@@ -175,10 +175,11 @@ def as_kernels(made: Any) -> tuple[Kernel, ...]:
 
 
 def chain(
-    kernels: Sequence[Kernel], binaries: Sequence[bytes], zeroed: Sequence[Sequence[Any]]
+    kernels: Sequence[Kernel], binaries: Sequence[bytes], zeroed: Sequence[Any] | None = None
 ) -> Launch:
     """One function that launches the kernels in order, each after clearing its `zeroed` arrays."""
     steps: list[Launch] = []
+    zeroed = [kernel.zeroed for kernel in kernels] if zeroed is None else zeroed
     for kernel, binary, arrays in zip(kernels, binaries, zeroed, strict=True):
         kernel.check_writable()
         steps += [functools.partial(fill_with_zeros, array) for array in arrays]

@@ -1,6 +1,7 @@
 """Building in the caller's own process, for a single launch."""
 
 import contextlib
+import functools
 import subprocess
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
@@ -17,17 +18,19 @@ class InlineBuilder:
     """A `Builder` with no time limit and no child process of its own."""
 
     sanitize = False
+    _parent_folder: Path | None = None
 
     def __init__(self, device: str = "cpu") -> None:
-        self._device = device
+        self._device, self._cache = device, Cache()
 
-    @property
+    @functools.cached_property
     def target(self) -> Target:
         return Target.detect(self._device)
 
     @contextlib.contextmanager
     def folder(self) -> Iterator[Path]:
-        with tempfile.TemporaryDirectory(prefix="costmodel-") as folder:
+        where = "costmodel-", self._parent_folder
+        with tempfile.TemporaryDirectory(None, *where, ignore_cleanup_errors=True) as folder:
             yield Path(folder)
 
     def run(self, command: Sequence[str]) -> None:
@@ -39,9 +42,8 @@ class InlineBuilder:
         return function(*args)
 
     def cached(self, key: Any, make: Callable[[], bytes]) -> bytes:
-        cache, name = Cache(), f"build-{digest(key)}"
-        binary = cache.get(name)
-        if binary is None:
-            cache.put(name, binary := make())
-            cache.trim()
+        if (binary := self._cache.get(name := f"build-{digest(key)}")) is None:
+            self._cache.put(name, binary := make())
+            if not self._parent_folder:  # a search trims once, at its end
+                self._cache.trim()
         return binary

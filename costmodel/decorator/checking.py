@@ -6,7 +6,7 @@ from typing import Any
 from ..measure.measurer import FIRST_CHECKS
 from ..measure.trial import Trial, noted
 from ..tuning.log import TrialLog
-from ..tuning.task import Task
+from ..values import config_key
 from .invocation import Choice, Invocation
 
 _VOTERS = 3
@@ -21,9 +21,9 @@ def first_that_passes(
     """
     if not configs:
         return None, []
-    task = Task.of(now.factory, configs, now.options)
+    task = now.task_for(configs)
     with task.measurer() as measurer:
-        checker, log = measurer.checker, TrialLog(task.problem, task.store, set)
+        checker, log = measurer.checker, TrialLog(task, set, None)
 
         def passes(config: Any) -> bool:
             trial = measurer.check(Trial(config, "ok"), FIRST_CHECKS, as_winner=True)
@@ -32,7 +32,7 @@ def first_that_passes(
             return trial.status == "ok"
 
         if checker.is_voting and now.baseline is not None and passes(now.baseline):
-            measurer.set_baseline(Trial(now.baseline, "ok"))
+            checker.adopt(config_key(now.baseline))
         if checker.is_voting:
             passed = list(filter(passes, configs[:_VOTERS]))
             for witness in witnesses:
@@ -42,8 +42,3 @@ def first_that_passes(
             config = next(filter(passes, configs), None)
         choice = None if config is None else Choice(config, None, measurer.needs_alignment(config))
         return choice, list(log.trials.values())
-
-
-def needs_alignment(now: Invocation, config: Any) -> bool:
-    with Task.of(now.factory, [config], now.options).measurer() as measurer:
-        return measurer.needs_alignment(config)

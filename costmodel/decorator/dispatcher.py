@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import fcntl
-import logging
 import math
 import operator
 import statistics
@@ -18,7 +17,7 @@ from ..tune import tune
 from ..tuning.result import Result
 from ..values import config_key, is_number, normalise_fields
 from . import deployed
-from .checking import first_that_passes, needs_alignment
+from .checking import first_that_passes
 from .invocation import Choice, Invocation
 from .settings import Settings
 
@@ -30,11 +29,10 @@ _RECENT = 6  # searches that decide k
 _PREDICTED = 8  # configs to fall back on
 _FATAL = ("runtime_error", "memory_error", "timeout")
 _is_locked = [False]
-logger = logging.getLogger(__name__)
 
 
 class Dispatcher:
-    """It takes a stored stored, or else predicts, checks or tunes, as the mode says."""
+    """It takes a stored choice, or else predicts, checks or tunes, as the mode says."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings, self._has_warned = settings, False
@@ -45,20 +43,19 @@ class Dispatcher:
         if choice := None if is_stale or is_fresh else self._stored(now):
             return choice if mode == "tune" else dataclasses.replace(choice, seconds=None)
         if now.is_capturing(stream):
-            return _told(now, Choice(_unmeasured(now), is_final=False), "a graph is being captured")
+            return Choice(_unmeasured(now), is_final=False, why="a graph is being captured")
         try:
             if mode != "tune":
                 return self._untimed(now, mode)
             with _alone(now.key):
                 # Another process may have tuned it while this one waited.
                 choice = None if is_stale or is_fresh else self._stored(now)
-                return choice or _tuned(
-                    now, [] if is_fresh else self._known(now, family=now.family)
-                )
+                family = [] if is_fresh or choice else self._known(now, family=now.family)
+                return choice or _tuned(now, family)
         except Warning:  # the caller has made warnings errors
             raise
         except Exception as error:
-            return Choice(self._fallback(now, error))
+            return Choice(self._fallback(now, error), why="it is the baseline, and tuning failed")
 
     def _stored(self, now: Invocation) -> Choice | None:
         known = filter(now.is_for_this_call, self._known(now, call=now.call))
@@ -69,9 +66,7 @@ class Dispatcher:
             if configs and is_checked and details["code"] == now.code_of(configs[0]):
                 needed = details.get("alignments", ())
                 if all(map(operator.ge, now.alignments, needed)):
-                    return _told(
-                        now, Choice(configs[0], stored.seconds, bool(needed)), "it is stored"
-                    )
+                    return Choice(configs[0], stored.seconds, bool(needed), why="it is stored")
         return None
 
     def _known(self, now: Invocation, **match: str) -> list[StoredChoice]:
@@ -84,25 +79,21 @@ class Dispatcher:
         earlier = [c.config for c in self._known(now, call=now.call) if c.family == now.family]
         choice, failures = first_that_passes(now, now.legal(earlier))
         if choice:
-            return _told(now, choice, "it won before, and has passed a check again")
-        selected = deployed.load(self._settings.winners).ranking(
-            now.name, now.target.model, now.shape
-        )
-        ranked = now.legal(selected)[:_PREDICTED]
+            return choice
+        selected = deployed.load(self._settings.winners)
+        ranked = now.legal(selected.ranking(now.name, now.target.model, now.shape))[:_PREDICTED]
         if not ranked and mode == "predict":
             ranker = now.ranker()
-            ranked = (
-                ranker.favourites(_PREDICTED) if ranker.prediction or now.baseline is None else []
-            )
+            ranked = ranker.favourites(_PREDICTED * bool(ranker.prediction or now.baseline is None))
         if self._settings.options.reference is None:
-            choice = next((Choice(config) for config in ranked if now.builds(config)), None)
+            choice = next((Choice(c, why="it ranks first") for c in ranked if now.builds(c)), None)
         else:
             choice, more = first_that_passes(now, ranked)
             failures += more
         if choice:
-            return _told(now, choice, f"it ranks first in {mode} mode")
+            return choice
         if not ranked and now.baseline is not None and not _has_died(now.baseline, failures):
-            return _told(now, Choice(now.baseline), "it is the baseline, and nothing is ranked")
+            return Choice(now.baseline, why="it is the baseline, and nothing is ranked")
         cause = "no ranked config passed" if ranked else "no winner is stored"
         cause += ", and there is no baseline" * (now.baseline is None)
         raise TuningError(f"{now.name} cannot run in {mode} mode on {now.shape}: {cause}", failures)
@@ -130,11 +121,6 @@ def _unmeasured(now: Invocation) -> Any:
 def _has_died(config: Any, trials: Sequence[Trial]) -> bool:
     """One that crashed or hung in the worker would do the same to the application."""
     return any(t.status in _FATAL and config_key(t.config) == config_key(config) for t in trials)
-
-
-def _told(now: Invocation, choice: Choice, why: str) -> Choice:
-    logger.info("%s on %s gets %s: %s", now.name, now.shape, choice.config, why)
-    return choice
 
 
 def _tuned(now: Invocation, family: Sequence[StoredChoice]) -> Choice:
@@ -175,9 +161,10 @@ def _remember(now: Invocation, result: Result, how: str) -> Choice:
     needed = next(
         (i for i, s in enumerate(ranked, 1) if s < _GOOD_ENOUGH * best.seconds), len(ranked)
     )
-    choice = Choice(
-        best.config, best.seconds, now.is_over_aligned and needs_alignment(now, best.config)
-    )
+    if is_bound := now.is_over_aligned:
+        with now.task_for([best.config]).measurer() as measurer:
+            is_bound = measurer.needs_alignment(best.config)
+    choice = Choice(best.config, best.seconds, is_bound, why="it has won a search")
     details: dict[str, Any] = {
         "how": how,
         "finalists": by_speed[: 1 + _FINALISTS],
@@ -209,9 +196,9 @@ def _shared(now: Invocation, family: Sequence[StoredChoice]) -> Choice | None:
 
 
 def _store(now: Invocation, choice: Choice, **details: Any) -> Choice:
-    stored = now.as_choice(choice.config, choice.seconds, choice.needs_alignment, **details)
+    stored = now.stored_as(choice, **details)
     now.store.write(lambda store: store.add_choice(stored))
-    return _told(now, choice, details["how"])
+    return choice
 
 
 def _distance(shape: dict[str, Any], other: dict[str, Any]) -> float:

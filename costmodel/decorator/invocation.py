@@ -2,7 +2,7 @@
 
 import copy
 import functools
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,23 +13,15 @@ from ..arrays import arrays_in, at_rest, device_index, is_array, layout_of, leav
 from ..backends import as_kernels
 from ..backends.inline import InlineBuilder
 from ..measure.checker import saved
+from ..measure.device_worker import DeviceWorker
 from ..measure.in_process import preserved
-from ..measure.job import kernels_of
 from ..measure.provenance import toolchain_of
 from ..options import Options, check_shape
-from ..search import Ranker
-from ..space import Candidates, Config, Space, as_list, candidates_of
-from ..store import StoreAccess, StoredChoice
+from ..space import Candidates, Config, Space, candidates_of
+from ..store import StoredChoice
 from ..targets import Target, properties_of
-from ..tuning.problem import (
-    as_config,
-    first_accepted,
-    name_of,
-    problem_arrays,
-    problem_of,
-    shape_of,
-)
-from ..tuning.task import ranker_for
+from ..tuning.problem import as_config, name_of, problem_arrays, shape_of
+from ..tuning.task import Task
 from ..values import digest, normalise, normalise_fields
 from .code import code_digest
 from .keys import describe_call
@@ -44,6 +36,7 @@ class Choice:
     seconds: float | None = None  # if it is to be watched
     needs_alignment: bool = False  # beyond the 16 bytes that every key has
     is_final: bool = True
+    why: str = "it has passed a check, with no timing"
 
 
 class Invocation:
@@ -53,14 +46,9 @@ class Invocation:
         bound = settings.signature.bind(*args, **kwargs)
         bound.apply_defaults()
         self._settings, self._args, self._kwargs = settings, args, kwargs
-        options, space = settings.options, self._resolved(settings.space)
-        self.space = space if isinstance(space, Space) else as_list(space)
-        self.store = StoreAccess(options.store)
-        given = self._resolved(options.shape)
-
-        make = functools.partial(kernels_of, self.factory, options)
-        self._first, kernels = first_accepted(make, self.space, given)
-        self._kernels = kernels
+        options = settings.options.replace(shape=self._resolved(settings.options.shape))
+        task = self._task = Task(self.factory, self._resolved(settings.space), options)
+        self.space, self.store, kernels = task.space, task.store, task.kernels
         layouts = [layout_of(array) for k in kernels for array in arrays_in(k.args)]
         layouts += [layout_of(array) for array in arrays_in([args, kwargs])]
         self.device = max((layout.device for layout in layouts), default="cpu")
@@ -70,11 +58,12 @@ class Invocation:
         self.name: str = options.name or name_of(kernels)
         extra = settings.extra_key and normalise(settings.extra_key(args, kwargs))
         named = extra if isinstance(extra, dict) else {} if extra is None else {"key": extra}
-        self.shape = (
-            check_shape(given)
-            if given is not None
-            else shape_of(problem_arrays(kernels), {}) | named
-        )
+        self.shape = check_shape(options.shape)
+        if options.shape is None:
+            self.shape = shape_of(problem_arrays(kernels), {}) | named
+        task.options = options.replace(name=self.name, shape=self.shape)
+        task.worker = DeviceWorker(self.device, self.target)
+        self.ranker = task.ranker  # the one that a search would start with
 
         # From the loosest likeness to the strictest: another shape, another release, the very same.
         arguments = {name: value for name, value in bound.arguments.items() if name != "stream"}
@@ -98,13 +87,13 @@ class Invocation:
     @functools.cached_property
     def options(self) -> Options:
         """With this call's own name, shape, baseline and reference."""
-        given = self._settings.options
-        reference = (
-            self._reference_from(given.reference) if callable(given.reference) else given.reference
-        )
-        return given.replace(
-            name=self.name, shape=self.shape, baseline=self.baseline, reference=reference
-        )
+        given = self._task.options.reference
+        reference = self._reference_from(given) if callable(given) else given
+        return self._task.options.replace(baseline=self.baseline, reference=reference)
+
+    def task_for(self, configs: Sequence[Any]) -> Task:
+        (task := Task(self.factory, configs, self.options)).validate()
+        return task
 
     @functools.cached_property
     def candidates(self) -> Candidates:
@@ -116,11 +105,9 @@ class Invocation:
         baseline = None if given is None else as_config(given, self.candidates, self.space)
         if baseline is not None and isinstance(self.space, Space):
             known = {"shape": Config(self.shape), "target": self.target}
-            for constraint in (c for c in self.space.definition.constraints if c.needs):
-                if not constraint.test(
-                    baseline, **{name: known[name] for name in constraint.needs}
-                ):
-                    return None
+            tests = (c for c in self.space.definition.constraints if c.needs)
+            if not all(c.test(baseline, **{name: known[name] for name in c.needs}) for c in tests):
+                return None
         return baseline
 
     @property
@@ -130,25 +117,12 @@ class Invocation:
         given = [check for check in (options.reference, *options.also_check) if check is not None]
         return [*map(code_digest, given), *["sanitize"] * options.sanitize]
 
-    def ranker(self) -> Ranker:
-        """The one that a search would start with."""
-        options = self._settings.options.replace(name=self.name, shape=self.shape)
-        problem = problem_of(self._first, self._kernels, self.target, options)
-        return ranker_for(
-            self.factory, self.space, self._first, self._kernels, problem, options, self.store
-        )
-
     def legal(self, configs: Iterable[Mapping[str, Any]]) -> list[Any]:
         """The caller's own objects for those of these stored configs that may run here."""
         found = {}
         for fields in configs:
-            own = self.candidates.own(fields)
-            if (
-                own is None
-                and self.baseline is not None
-                and normalise_fields(self.baseline) == fields
-            ):
-                own = self.baseline
+            is_baseline = self.baseline is not None and normalise_fields(self.baseline) == fields
+            own = self.baseline if is_baseline else self.candidates.own(fields)
             if own is not None:
                 found[digest(fields)] = own
         return list(found.values())
@@ -174,9 +148,8 @@ class Invocation:
         needed = choice.details.get("alignments")
         return choice.key == (digest([self.key, needed]) if needed else self.key)
 
-    def as_choice(
-        self, config: Any, seconds: float | None, needs_alignment: bool, **details: Any
-    ) -> StoredChoice:
+    def stored_as(self, choice: Choice, **details: Any) -> StoredChoice:
+        config, needs_alignment = choice.config, choice.needs_alignment
         details |= {"alignments": self.alignments} if needs_alignment else {}
         details |= {
             "code": self.code_of(config),
@@ -187,7 +160,7 @@ class Invocation:
         }
         about = self.name, self.target.model, self.shape, normalise_fields(config)
         key = digest([self.key, self.alignments]) if needs_alignment else self.key
-        return StoredChoice(key, self.call, self.family, *about, seconds, details)
+        return StoredChoice(key, self.call, self.family, *about, choice.seconds, details)
 
     def is_capturing(self, stream: Any) -> bool:
         if self.device == "cpu":
@@ -205,7 +178,7 @@ class Invocation:
                 return answer(*_copied(self._args, self._kwargs))
         written = [
             array
-            for k in self._kernels
+            for k in self._task.kernels
             for array in arrays_in([k.roles, k.outputs or k.inouts or k.args])
             if not isinstance(array, np.ndarray) or array.flags.writeable
         ]

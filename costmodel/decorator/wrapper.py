@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import logging
 import os
 import threading
 import time
@@ -24,6 +25,7 @@ _NONE_ZEROED = ()
 _keep = functools.partial(keep, most=1024)
 _WATCH_EVERY = 32  # calls
 _SLOW_IN_A_ROW = 8
+logger = logging.getLogger(__name__)
 # One search at a time, or they would disturb each other. A reference may call a tuned function.
 _locks = [threading.RLock()]
 os.register_at_fork(after_in_child=lambda: _locks.insert(0, threading.RLock()))
@@ -104,6 +106,7 @@ def autotune(
                 if entry is None or entry.is_stale:
                     now = Invocation(settings, args, kwargs)
                     choice = dispatcher.choose(now, stream, is_stale=entry is not None)
+                    logger.info("%s%s gets %s: %s", now.name, now.shape, choice.config, choice.why)
                     watched_s = choice.seconds if entry is None else None
                     entry = _Tuned(functools.partial(factory, choice.config), now, watched_s)
                     if choice.needs_alignment:

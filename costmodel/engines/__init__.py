@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterator, Sequence
 
 from .. import cuda
-from ..measure.device_worker import DeviceWorker, LocalDeviceWorker
+from ..measure.device_worker import DeviceWorker
 from ..options import Options
 
 
@@ -17,7 +17,7 @@ def device_workers(options: Options, device: str) -> Iterator[Sequence[DeviceWor
         with ray_workers(options.address, "cpu" if device == "cpu" else "gpu") as found:
             yield found
     elif device == "cpu" or not options.isolate:
-        yield [LocalDeviceWorker(device)]
+        yield [DeviceWorker(device)]
     else:
         count = cuda.cupy().cuda.runtime.getDeviceCount()
-        yield [LocalDeviceWorker(f"cuda:{index}") for index in range(count)]
+        yield [DeviceWorker(f"cuda:{index}") for index in range(count)]

@@ -9,9 +9,9 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from ..errors import OutOfBudget, SetupError, explain, import_extra, warn
+from ..errors import DeviceLost, OutOfBudget, SetupError, explain, import_extra, warn
 from ..measure.builder import Build
-from ..measure.device_worker import DeviceLost
+from ..measure.device_worker import BuildAll, DeviceWorker
 from ..measure.job import Job
 from ..processes import ProcessGroup
 from ..targets import Target
@@ -54,8 +54,8 @@ def ray_workers(address: str | None, kind: str) -> Iterator[list["RayDeviceWorke
         ]
 
 
-class RayDeviceWorker:
-    """A device of a Ray node, behind an actor."""
+class RayDeviceWorker(DeviceWorker):
+    """A device of a Ray node, behind an actor. Builds are Ray tasks."""
 
     def __init__(
         self,
@@ -64,16 +64,37 @@ class RayDeviceWorker:
         node: str,
         target: Target,
         builds: dict[str, Any],
-        timing: set[str],
+        busy: set[str],
     ) -> None:
-        self.ray, self.actor, self.node, self.target = ray, actor, node, target
-        self.device = "cpu" if target.kind == "cpu" else "cuda:0"
-        self._builds, self._timing = builds, timing  # `timing` has the nodes whose CPU is in use
+        super().__init__("cpu" if target.kind == "cpu" else "cuda:0", target)
+        self.ray, self.actor, self.node = ray, actor, node
+        self._builds, self._timing = builds, busy  # the nodes whose CPU is timing a kernel
 
-    def builder(self, group: ProcessGroup, timeout_s: float) -> "_Builder":
+    @contextlib.contextmanager
+    def builder(self, group: ProcessGroup, timeout_s: float) -> Iterator[BuildAll]:
         if self.device == "cpu":
             self._timing.add(self.node)
-        return _Builder(self, group, timeout_s)
+        task = self.ray.remote(num_cpus=1, max_retries=0)(ray_remote.build)
+        turns = itertools.count(hash(self.node) % 997)
+
+        def start(job: Job, node: str) -> Any:
+            return task.options(**_on(self.ray, node)).remote(job.plan, self.target, timeout_s)
+
+        def finish(job: Job, node: str, reference: Any) -> Build:
+            try:
+                return self.get(reference, group)
+            except DeviceLost:
+                if node != self.node:
+                    self._builds.pop(node, None)
+                return self.get(start(job, self.node), group)
+
+        def build_all(jobs: Sequence[Job]) -> list[Build]:
+            nodes = self._building_nodes()
+            may_move = (all(kernel.is_portable for kernel in job.kernels) for job in jobs)
+            places = [nodes[next(turns) % len(nodes)] if may else self.node for may in may_move]
+            return list(map(finish, jobs, places, list(map(start, jobs, places))))
+
+        yield build_all
 
     def worker(self, group: ProcessGroup, make: Callable[[], object]) -> "_Worker":
         return _Worker(self, group, make)
@@ -82,7 +103,7 @@ class RayDeviceWorker:
         is_portable = self.device != "cpu" or self._builds[self.node] == ray_remote.native_build()
         return self.target == target and is_portable
 
-    def building_nodes(self) -> list[str]:
+    def _building_nodes(self) -> list[str]:
         """CPU code is built only on a like CPU, and never on one that is timing another kernel."""
         return [
             node
@@ -91,10 +112,6 @@ class RayDeviceWorker:
             or node == self.node
             or (build == self._builds[self.node] and node not in self._timing)
         ]
-
-    def forget(self, node: str) -> None:
-        if node != self.node:
-            self._builds.pop(node, None)
 
     def get(self, reference: Any, group: ProcessGroup) -> Any:
         while not self.ray.wait([reference], timeout=_POLL_S)[0]:
@@ -106,39 +123,6 @@ class RayDeviceWorker:
             raise SetupError(f"a Ray node failed with {explain(error.cause)}") from error
         except self.ray.exceptions.RayError as error:
             raise DeviceLost(f"a Ray node was lost ({type(error).__name__})") from error
-
-
-class _Builder:
-    """It builds by Ray tasks, on the nodes that may."""
-
-    def __init__(self, owner: RayDeviceWorker, group: ProcessGroup, timeout_s: float) -> None:
-        self.target, self._owner, self._group = owner.target, owner, group
-        self._timeout_s, self._turns = timeout_s, itertools.count(hash(owner.node) % 997)
-        self._task = owner.ray.remote(num_cpus=1, max_retries=0)(ray_remote.build)
-
-    def build_jobs(self, jobs: Sequence[Job]) -> list[Build]:
-        owner, nodes, builds = self._owner, self._owner.building_nodes(), []
-        places = [
-            nodes[next(self._turns) % len(nodes)]
-            if all(k.is_portable for k in job.kernels)
-            else owner.node
-            for job in jobs
-        ]
-        started = list(map(self._start, jobs, places))
-        for job, node, reference in zip(jobs, places, started, strict=True):
-            try:
-                builds.append(owner.get(reference, self._group))
-            except DeviceLost:
-                owner.forget(node)
-                builds.append(owner.get(self._start(job, owner.node), self._group))
-        return builds
-
-    def close(self) -> None:
-        return
-
-    def _start(self, job: Job, node: str) -> Any:
-        task = self._task.options(**_on(self._owner.ray, node))
-        return task.remote(job.plan, self.target, self._timeout_s)
 
 
 class _Worker:

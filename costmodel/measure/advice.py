@@ -20,7 +20,7 @@ def with_advice(failure: TrialFailure, job: Job) -> TrialFailure:
     is_single = any(s.is_torch and s.dtype == "float32" for s in job.plan.slots)
     if failure.status == "wrong_result" and is_single and job.plan.device != "cpu":
         failure = TrialFailure(failure.status, f"{failure.message}\n{_TF32_ADVICE}")
-    if job.loan or failure.status in ("compile_error", "timeout"):
+    if job.remake or failure.status in ("compile_error", "timeout"):
         return failure
     if "out of memory" in failure.message.lower():
         reason = "The worker needs room for its copies of the arrays"

@@ -1,23 +1,23 @@
 """The build stage: compilers run in parallel, each under a time limit, and need no GPU."""
 
 import contextlib
+import functools
 import queue
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 from ..backends import Kernel, shipping
+from ..backends.inline import InlineBuilder
 from ..cache import Cache
 from ..errors import OutOfBudget, TrialFailure
 from ..processes import ProcessGroup, Worker
 from ..targets import Target, cpu
-from ..values import digest
-from .job import Job
 
 _MOST_AT_ONCE = 16
 _LOG_BYTES = 1 << 16
@@ -36,21 +36,15 @@ def parallel_builds() -> int:
     return min(cpu.usable_cores(), _MOST_AT_ONCE)
 
 
-class LocalBuilder:
+class LocalBuilder(InlineBuilder):
     """It builds in child processes of this host."""
 
     def __init__(
         self, group: ProcessGroup, target: Target, timeout_s: float, *, sanitize: bool = False
     ) -> None:
-        self.target = target
-        self.sanitize = sanitize
-        self._group = group
-        self._timeout_s = timeout_s
-        self._cache = Cache()
+        self.target, self.sanitize, self._cache = target, sanitize, Cache()
+        self._group, self._timeout_s, self._parent_folder = group, timeout_s, group.folder
         self._idle_workers: queue.SimpleQueue[Worker] = queue.SimpleQueue()
-
-    def build_jobs(self, jobs: Sequence[Job]) -> list[Build]:
-        return self.build_all([job.kernels for job in jobs])
 
     def build_all(self, candidates: Sequence[Sequence[Kernel]]) -> list[Build]:
         # Threads are enough, because each only waits for a process.
@@ -59,13 +53,6 @@ class LocalBuilder:
             return list(threads.map(self._build, candidates))
         finally:
             threads.shutdown(wait=False, cancel_futures=True)
-
-    @contextlib.contextmanager
-    def folder(self) -> Iterator[Path]:
-        with tempfile.TemporaryDirectory(
-            dir=self._group.folder, ignore_cleanup_errors=True
-        ) as folder:
-            yield Path(folder)
 
     def run(self, command: Sequence[str]) -> None:
         with tempfile.TemporaryFile(dir=self._group.folder) as log:
@@ -97,20 +84,14 @@ class LocalBuilder:
         try:
             worker = self._idle_workers.get_nowait()
         except queue.Empty:
-            worker = Worker(self._group, _Caller, failure="compile_error")
+            worker = Worker(
+                self._group, functools.partial(SimpleNamespace, call=_call), failure="compile_error"
+            )
         try:
             return worker.request("call", shipping.dumps([function, args]), limit_s=self._timeout_s)
         finally:
             if worker.is_alive:
                 self._idle_workers.put(worker)
-
-    def cached(self, key: Any, make: Callable[[], bytes]) -> bytes:
-        name = f"build-{digest(key)}"
-        binary = self._cache.get(name)
-        if binary is None:
-            binary = make()
-            self._cache.put(name, binary)
-        return binary
 
     def close(self) -> None:
         while not self._idle_workers.empty():
@@ -126,9 +107,6 @@ class LocalBuilder:
         return Build(binaries, seconds=time.perf_counter() - started)
 
 
-class _Caller:
-    """What a build worker holds: it calls the function that it is sent."""
-
-    def call(self, shipped: Sequence[bytes]) -> bytes:
-        function, args = shipping.loads(shipped)
-        return function(*args)
+def _call(shipped: Sequence[bytes]) -> bytes:
+    function, args = shipping.loads(shipped)
+    return function(*args)

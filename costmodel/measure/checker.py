@@ -73,17 +73,13 @@ class _Results:
         shape, wanted = self.program.plan.slots[index].shape, answer.arrays[position].shape
         if not _fits(wanted, shape):
             return f"its shape is {shape} and not {wanted}"
-        question = self._question(index, answer, position, **how)
-        return self.runner.compare(self.program, answer, question)
+        return self.ask("compare", index, answer, position, **how)
 
-    def makes_update(self, index: int, answer: Answer, position: int) -> bool:
-        question = self._question(index, answer, position)
-        return self.runner.makes_update(self.program, answer, question)
-
-    def _question(self, index: int, answer: Answer, position: int, **how: bool) -> Question:
+    def ask(self, method: str, index: int, answer: Answer, position: int, **how: bool) -> Any:
         dtypes = self.program.plan.slots[index].dtype, answer.arrays[position].dtype
         tf32 = self.program.uses_tf32 or answer.uses_tf32
-        return Question(index, position, tolerance_for(self.options, *dtypes, tf32=tf32), **how)
+        question = Question(index, position, tolerance_for(self.options, *dtypes, tf32=tf32), **how)
+        return self.runner.ask(self.program, method, answer, question)
 
 
 class Checker:
@@ -110,11 +106,6 @@ class Checker:
             return self._source if self.expected else "none"
         leader = self._leader()
         return "consensus" if leader and leader.answer and len(leader.members) > 1 else "none"
-
-    @property
-    def standard(self) -> str:
-        """As `method`, but before a vote has been decided."""
-        return "consensus" if self.is_voting else self.method
 
     @property
     def is_voting(self) -> bool:
@@ -171,7 +162,7 @@ class Checker:
         return min(seconds)
 
     def adopt(self, baseline: str) -> None:
-        """From now on, the answer that this candidate gave is the right one."""
+        """From now on, unless there is a reference, the answer that it gave is the right one."""
         self._baseline_use = self._uses[baseline]
         for vote in self._votes:
             if baseline in vote.members:
@@ -231,7 +222,8 @@ class Checker:
                 hint = "; NaN marks an output that was not written" if " nan " in problem else ""
                 message = f"{label} differs from the {self._source}: {problem}{hint}"
                 raise TrialFailure("wrong_result", message)
-            if is_updated and not must_update and results.makes_update(index, expected, position):
+            may_show = is_updated and not must_update
+            if may_show and results.ask("makes_update", index, expected, position):
                 self._is_update_real = True
                 self._accepted.clear()  # so that earlier finalists are judged again
 

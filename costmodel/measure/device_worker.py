@@ -1,55 +1,32 @@
 """A device that measures, with the builders that serve it."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
-from ..errors import SetupError
 from ..processes import ProcessGroup, Worker
 from ..targets import Target
 from .builder import Build, LocalBuilder
 from .job import Job
 
-
-class DeviceLost(SetupError):
-    """Its node or its actor has gone. No config is to blame."""
+BuildAll = Callable[[Sequence[Job]], list[Build]]
 
 
-class JobBuilder(Protocol):
-    """It builds for one target, on this host or on others."""
+class DeviceWorker:
+    """Where a measurer's builds and launches take place: on this host, unless it is subclassed."""
 
-    target: Target
+    def __init__(self, device: str, target: Target | None = None) -> None:
+        self.device, self.target = device, target or Target.detect(device)
 
-    def build_jobs(self, jobs: Sequence[Job]) -> list[Build]: ...
-
-    def close(self) -> None: ...
-
-
-class DeviceWorker(Protocol):
-    """Where a measurer's builds and launches take place."""
-
-    target: Target
-    device: str  # as the worker sees it
-
-    def builder(self, group: ProcessGroup, timeout_s: float) -> JobBuilder: ...
+    @contextlib.contextmanager
+    def builder(self, group: ProcessGroup, timeout_s: float) -> Iterator[BuildAll]:
+        with contextlib.closing(LocalBuilder(group, self.target, timeout_s)) as builder:
+            yield lambda jobs: builder.build_all([job.kernels for job in jobs])
 
     def worker(self, group: ProcessGroup, make: Callable[[], object]) -> Any:
         """A `Worker`, or something that stands for one elsewhere."""
-
-    def is_like_this_host(self, target: Target) -> bool:
-        """Whether a winner from there is also one for this host's device."""
-
-
-class LocalDeviceWorker:
-    """A device of this host."""
-
-    def __init__(self, device: str) -> None:
-        self.device, self.target = device, Target.detect(device)
-
-    def builder(self, group: ProcessGroup, timeout_s: float) -> JobBuilder:
-        return LocalBuilder(group, self.target, timeout_s)
-
-    def worker(self, group: ProcessGroup, make: Callable[[], object]) -> Worker:
         return Worker(group, make, "runtime_error")
 
     def is_like_this_host(self, target: Target) -> bool:
+        """Whether a winner from here is also one for the caller's device."""
         return self.target == target

@@ -15,14 +15,14 @@ from ..arrays import at_rest, library_of
 from ..backends import Launch, chain
 from ..errors import SetupError, TrialFailure, failure_of
 from .devices import open_device
-from .job import Loan
+from .job import Job
 from .plan import Plan
 from .poison import poison
 from .sandbox import Loaded, Sandbox
 
 
 class InProcessSandbox(Sandbox):
-    """A candidate's `memory` is a `Loan`."""
+    """A candidate's `memory` is its `Job`."""
 
     def __init__(self, device: str, timeout_s: float, flush_l2: bool) -> None:
         super().__init__(open_device(device, flush_l2=flush_l2))
@@ -32,10 +32,11 @@ class InProcessSandbox(Sandbox):
         self._results: dict[int, Any] = {}
 
     def load(
-        self, key: int, plan: Plan, binaries: Sequence[bytes], arrays: Loan, keep: Collection[int]
+        self, key: int, plan: Plan, binaries: Sequence[bytes], arrays: Job, keep: Collection[int]
     ) -> None:
         self._loaded = {kept: self._loaded[kept] for kept in keep}
-        self._loaded[key] = Loaded.of(plan, arrays, arrays.kernels, binaries, _zeroed(arrays))
+        launch = chain(arrays.kernels, binaries)
+        self._loaded[key] = Loaded(plan, arrays, arrays.kernels, binaries, launch)
 
     def inspect(self, key: int) -> None:
         """There are no guard zones, and no copy of the inputs."""
@@ -151,14 +152,10 @@ def _renew(loaded: Loaded) -> None:
     if job.plan.slots != loaded.plan.slots:
         raise TrialFailure("runtime_error", "the factory gave other arrays for the same config")
     if job.plan.regions != loaded.plan.regions:
-        loaded.plan, loaded.memory = job.plan, job.loan
-        loaded.launch = chain(job.kernels, loaded.binaries, _zeroed(job.loan))
-
-
-def _zeroed(loan: Loan) -> list[Sequence[Any]]:
-    return [kernel.zeroed for kernel in loan.kernels]
+        loaded.plan, loaded.memory = job.plan, job
+        loaded.launch = chain(job.kernels, loaded.binaries)
 
 
 def _live(loaded: Loaded, index: int) -> Any:
     slot = loaded.plan.slots[index]
-    return slot.words(loaded.memory.regions[slot.region])
+    return slot.words(loaded.memory.memory[slot.region])

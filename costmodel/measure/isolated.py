@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from .. import pytorch
-from ..backends import Launch, shipping
+from ..backends import Launch, chain, shipping
 from ..errors import TrialFailure, explain
 from .buffers import GUARD_BYTES, Buffer
 from .devices import Device, open_device
@@ -67,7 +67,9 @@ class IsolatedSandbox(Sandbox):
             message = f"the kernel does not load in the worker: {explain(error)}"
             raise TrialFailure("runtime_error", message) from error
         zeroed = [[views[index] for index in indices] for indices in plan.zeroed]
-        self._loaded[key] = Loaded.of(plan, memory, kernels, binaries, zeroed)
+        self._loaded[key] = Loaded(
+            plan, memory, kernels, binaries, chain(kernels, binaries, zeroed)
+        )
 
     def inspect(self, key: int) -> None:
         self._inspect(self._loaded[key])

@@ -1,4 +1,4 @@
-"""From what a factory returned to a plan, with a snapshot or a loan of the caller's arrays."""
+"""From what a factory returned to a plan, with a snapshot of the caller's arrays or their loan."""
 
 import itertools
 import math
@@ -27,17 +27,6 @@ _snapshots: weakref.WeakValueDictionary[str, Snapshot] = weakref.WeakValueDictio
 
 
 @dataclass(frozen=True)
-class Loan:
-    """The caller's own kernels and memory, for `isolate=False`."""
-
-    kernels: Sequence[Kernel]
-    regions: Sequence[Any]  # as bytes
-    exposed: Collection[int]  # the slots that may be written, as far as is known
-    remake: Callable[[], "Job"]  # a factory may fill one array anew for each config
-    owners: object  # of the memory
-
-
-@dataclass(frozen=True)
 class Job:
     """One candidate, described and not yet built."""
 
@@ -47,7 +36,10 @@ class Job:
     identities: list[dict[str, Any]]
     fingerprint: str  # of the code and of every argument but the arrays' contents
     inputs: str = ""  # of all but the code
-    loan: Loan | None = None  # in place of `contents`
+    # With `isolate=False`, the caller's own memory takes the place of `contents`.
+    remake: Callable[[], "Job"] | None = None  # a factory may fill one array anew for each config
+    memory: Sequence[Any] = ()  # each region's bytes, and then the arrays that own them
+    exposed: Collection[int] = ()  # the slots that may be written, as far as is known
 
 
 def kernels_of(factory: Factory, options: Options, config: Any) -> tuple[Kernel, ...]:
@@ -67,9 +59,9 @@ def kernels_of(factory: Factory, options: Options, config: Any) -> tuple[Kernel,
     return kernels
 
 
-def job_of(factory: Factory, options: Options, config: Any) -> Job:
+def job_of(factory: Factory, options: Options, config: Any, kernels: Sequence[Kernel] = ()) -> Job:
     remake = None if options.isolate else lambda: job_of(factory, options, config)
-    return make_job(kernels_of(factory, options, config), remake)
+    return make_job(kernels or kernels_of(factory, options, config), remake)
 
 
 def make_job(kernels: Sequence[Kernel], remake: Callable[[], Job] | None = None) -> Job:
@@ -97,10 +89,8 @@ def make_job(kernels: Sequence[Kernel], remake: Callable[[], Job] | None = None)
 
     shipped = _shipped(kernels, mention, is_lent=bool(remake))
     received = list(layouts)
-    declared = [
-        _Declared(*([slot_of(array) for array in role] for role in _roles(kernel)))
-        for kernel in kernels
-    ]
+    named = ((k.outputs, k.inouts, k.scratch, k.zeroed) for k in kernels)
+    declared = [[list(map(slot_of, role)) for role in roles] for roles in named]
     arrays = list(layouts)
     if len(gpus := {array.device for array in arrays} - {"cpu"}) > 1:
         raise ValueError(f"the arrays are on several GPUs: {', '.join(sorted(gpus))}")
@@ -111,35 +101,26 @@ def make_job(kernels: Sequence[Kernel], remake: Callable[[], Job] | None = None)
         Slot(*places[i], a.shape, a.strides, a.dtype, a.is_torch, labels[i])
         for i, a in enumerate(arrays)
     )
-    contents: dict[str, Snapshot]
+    memory, exposed, contents = [], set(), {}  # type: ignore[var-annotated]
     if remake:
         roles["undeclared"] = tuple(i for i in roles["undeclared"] if i in writable)
-        exposed = {i for role in declared for indices in vars(role).values() for i in indices}
-        for indices, role in zip(reached, declared, strict=True):
-            exposed.update(() if role.outputs or role.inouts else indices)
-        loan = Loan(
-            kernels, [memory_at(*span) for span in spans], exposed & writable, remake, owners
-        )
-        keys, contents = list(map(digest, spans)), {}
+        for indices, (outputs, inouts, *others) in zip(reached, declared, strict=True):
+            exposed.update(outputs + inouts or indices, *others)
+        keys, memory = list(map(digest, spans)), [*(memory_at(*span) for span in spans), *owners]
     else:
         _refuse_strays(arrays, received)
-        loan, (keys, contents) = None, _snapshot(spans, [slots[i] for i in roles["poisoned"]])
-    plan = Plan(
-        shipped,
-        tuple(
-            Region(device, stop - start, start % PAGE, key)
-            for (device, start, stop), key in zip(spans, keys, strict=True)
-        ),
-        slots,
-        **roles,
-    )
+        keys, contents = _snapshot(spans, [slots[i] for i in roles["poisoned"]])
+    pairs = zip(spans, keys, strict=True)
+    regions = tuple(Region(on, stop - start, start % PAGE, key) for (on, start, stop), key in pairs)
+    plan = Plan(shipped, regions, slots, **roles)
     identities = [kernel.identity() for kernel in kernels]
     wiring = [places, plan.results, plan.poisoned, plan.in_place, plan.zeroed, reached]
     arguments = [describe(kernel.args) for kernel in kernels]
     inputs = digest([arguments, wiring, [(r.digest, r.phase) for r in plan.regions]])
-    inputs = uuid.uuid4().hex if loan else inputs  # since lent arrays are not read
+    inputs = uuid.uuid4().hex if remake else inputs  # since lent arrays are not read
     fingerprint = digest([identities, arguments, wiring])
-    return Job(tuple(kernels), plan, contents, identities, fingerprint, inputs, loan)
+    lent = remake, memory, exposed & writable
+    return Job(tuple(kernels), plan, contents, identities, fingerprint, inputs, *lent)
 
 
 def _shipped(
@@ -160,20 +141,6 @@ def _shipped(
         raise TypeError(f"{problem}; with isolate=False it runs in this process") from error
 
 
-@dataclass(frozen=True)
-class _Declared:
-    """The slots that have each of one kernel's roles."""
-
-    outputs: list[int]
-    inouts: list[int]
-    scratch: list[int]
-    zeroed: list[int]
-
-
-def _roles(kernel: Kernel) -> tuple[tuple[Any, ...], ...]:
-    return kernel.outputs, kernel.inouts, kernel.scratch, kernel.zeroed
-
-
 def _refuse_strays(arrays: list[Layout], received: list[Layout]) -> None:
     for array in arrays[len(received) :]:
         if 0 not in array.shape and not any(map(array.overlaps, received)):
@@ -185,7 +152,7 @@ def _refuse_strays(arrays: list[Layout], received: list[Layout]) -> None:
 
 
 def _assign_roles(
-    arrays: list[Layout], reached: list[list[int]], declared: list[_Declared]
+    arrays: list[Layout], reached: list[list[int]], declared: list[list[list[int]]]
 ) -> dict[str, Any]:
     def touching(slot: int, others: Iterable[int]) -> list[int]:
         return [other for other in others if other == slot or arrays[slot].overlaps(arrays[other])]
@@ -195,25 +162,25 @@ def _assign_roles(
     in_place: list[int] = []
     cleared: list[int] = []
     undeclared: list[int] = []
-    for slots, roles in zip(reached, declared, strict=True):
-        cleared += roles.zeroed
-        for slot in roles.outputs + roles.scratch:
+    for slots, (outputs, inouts, scratch, zeroed) in zip(reached, declared, strict=True):
+        cleared += zeroed
+        for slot in outputs + scratch:
             pairs = itertools.combinations(touching(slot, slots), 2)
             is_aliased = any(touching(first, [second]) for first, second in pairs)
-            is_read = is_aliased or touching(slot, read + roles.inouts)
+            is_read = is_aliased or touching(slot, read + inouts)
             (in_place if is_read and slot not in poisoned + cleared else poisoned).append(slot)
-        in_place += [slot for slot in roles.inouts if slot not in poisoned + cleared]
+        in_place += [slot for slot in inouts if slot not in poisoned + cleared]
         fresh = [slot for slot in slots if not touching(slot, poisoned + cleared)]
         read += fresh
-        if not roles.outputs and not roles.inouts:
-            undeclared += fresh + roles.zeroed
-    results = [slot for roles in declared for slot in roles.outputs + roles.inouts]
-    workspace = {slot for roles in declared for slot in roles.scratch}
+        if not outputs and not inouts:
+            undeclared += fresh + zeroed
+    results = [slot for outputs, inouts, _, _ in declared for slot in outputs + inouts]
+    workspace = {slot for _, _, scratch, _ in declared for slot in scratch}
     return {
         "results": tuple(dict.fromkeys(results)),
         "poisoned": tuple(dict.fromkeys(poisoned)),
         "in_place": tuple(dict.fromkeys(in_place)),
-        "zeroed": tuple(tuple(roles.zeroed) for roles in declared),
+        "zeroed": tuple(tuple(zeroed) for *_, zeroed in declared),
         "undeclared": tuple(sorted(set(undeclared) - workspace - set(results))),
     }
 
@@ -252,9 +219,7 @@ def _snapshot(
             with at_rest(device):
                 memory = memory_at(device, start, stop)
                 key = digest_of(memory.view(f"u{math.gcd(4, start, stop)}"))
-                snapshot = _snapshots.get(key) or Snapshot.of_words(
-                    memory, memory.shape, memory.dtype, file
-                )
+                snapshot = _snapshots.get(key) or Snapshot.of_words(memory, file)
         contents[key] = _snapshots[key] = snapshot
         keys.append(key)
     return keys, contents

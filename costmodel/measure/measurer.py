@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import functools
-import heapq
 import logging
 import math
 import time
@@ -33,21 +32,18 @@ class Measurer:
     """It owns the builds, the worker, the checks, the timing and the deadline. Close it."""
 
     def __init__(
-        self,
-        make_job: Callable[[Any], Job],
-        options: Options,
-        on: DeviceWorker,
-        stopwatch: Stopwatch,
+        self, make_job: Callable[[Any], Job], options: Options, on: DeviceWorker, clock: Stopwatch
     ) -> None:
-        self.checker = Checker(options, options.reference)
-        self._make_job, self._options, self._stopwatch = make_job, options, stopwatch
+        self.checker, self._target = Checker(options, options.reference), on.target
+        self._make_job, self._options, self._stopwatch = make_job, options, clock
         self._also = [(factory, Checker(options, answer)) for factory, answer in options.also_check]
         self._programs: dict[str, Program] = {}
         with contextlib.ExitStack() as stack:
-            self._group = stack.enter_context(contextlib.closing(ProcessGroup()))
-            self._builder = on.builder(self._group, options.build_timeout_s or options.timeout_s)
-            stack.callback(self._builder.close)
-            self._runner = Runner(functools.partial(on.worker, self._group), on.device, options)
+            group = self._group = stack.enter_context(contextlib.closing(ProcessGroup()))
+            limit_s = options.build_timeout_s or options.timeout_s
+            self._build_all = clock("compile")(stack.enter_context(on.builder(group, limit_s)))
+            plain = options.replace(sanitize=False)  # only a winner meets the sanitizers
+            self._runner = Runner(functools.partial(on.worker, group), on.device, plain)
             stack.callback(self._runner.close)
             self.close = stack.pop_all().close
         self._timer = Timer(self._runner, on.device)
@@ -63,18 +59,10 @@ class Measurer:
                 raise OutOfBudget
             passed = [other for other in earlier if other.seconds]
             trial = self._attempt(trial, functools.partial(self._check_and_time, passed))
-            yield noted(trial, check=self.checker.standard)
-            fastest = heapq.nsmallest(
-                _KEPT_PROGRAMS, [*passed, trial], lambda t: t.seconds or math.inf
-            )
+            yield noted(trial, check="consensus" if self.checker.is_voting else self.checker.method)
+            fastest = sorted([*passed, trial], key=lambda t: t.seconds or math.inf)[:_KEPT_PROGRAMS]
             kept = map(config_key, [*(t.config for t in fastest), *configs[done:]])
             self._programs = {key: self._programs[key] for key in kept if key in self._programs}
-
-    def set_baseline(self, trial: Trial) -> Trial:
-        """If it has passed, and there is no reference, its answer is the right one from now on."""
-        if trial.status == "ok":
-            self.checker.adopt(config_key(trial.config))
-        return noted(trial, check=self.checker.standard)
 
     def describe(self, config: Any) -> tuple[Job, dict[str, Any]]:
         """Its job and its provenance, with nothing built. Raises `TrialFailure`."""
@@ -92,11 +80,9 @@ class Measurer:
                     trials[at] = noted(trial, **details | dict(trial.details))
                 except TrialFailure as failure:
                     trials[at] = self.reject(trial, failure)
-        with self._stopwatch("compile"):
-            builds = self._builder.build_jobs(list(jobs.values()))
-        for (at, job), build in zip(jobs.items(), builds, strict=True):
+        for (at, job), build in zip(jobs.items(), self._build_all([*jobs.values()]), strict=True):
             trial = noted(
-                trials[at], compile_s=trials[at].details.get("compile_s", round(build.seconds, 4))
+                trials[at], **{"compile_s": round(build.seconds, 4), **trials[at].details}
             )
             try:
                 program = self._programs[config_key(trial.config)] = Program.of(job, build)
@@ -130,10 +116,7 @@ class Measurer:
         return not self._options.isolate or self._attempt(Trial(config, "ok"), step).status != "ok"
 
     def time_again(self, trial: Trial, best_s: float) -> Trial:
-        guess_s = trial.seconds or math.inf
-        again = self._attempt(
-            trial, lambda trial, program: self._time(trial, program, guess_s, best_s)
-        )
+        again = self._attempt(trial, functools.partial(self._time, trial.seconds or 0, best_s))
         self.forget(trial.config)
         return again
 
@@ -175,7 +158,7 @@ class Measurer:
             if other.details.get("launch") == trial.details["launch"]:
                 return timed(trial, timing_of(other))
         best_s = min((other.seconds or math.inf for other in passed), default=math.inf)
-        return self._time(trial, program, guess_s, best_s)
+        return self._time(guess_s, best_s, trial, program)
 
     def _check(
         self, checker: Checker, trial: Trial, program: Program, attempts: Iterable[int]
@@ -183,7 +166,7 @@ class Measurer:
         with self._stopwatch("check"):
             return checker.check(self._runner, program, config_key(trial.config), attempts)
 
-    def _time(self, trial: Trial, program: Program, guess_s: float, best_s: float) -> Trial:
+    def _time(self, guess_s: float, best_s: float, trial: Trial, program: Program) -> Trial:
         with self._stopwatch("timing"):
             return timed(trial, self._timer.time(program, guess_s, best_s))
 
@@ -192,9 +175,7 @@ class Measurer:
         for number, (factory, checker) in enumerate(self._also):
             try:
                 job = job_of(factory, self._options, trial.config)
-                with self._stopwatch("compile"):
-                    program = Program.of(job, self._builder.build_jobs([job])[0])
-                self._check(checker, trial, program, range(4))
+                self._check(checker, trial, Program.of(job, self._build_all([job])[0]), range(4))
                 self._sanitize(job)
             except TrialFailure as failure:
                 raise TrialFailure(failure.status, f"on also_check[{number}]: {failure}") from None
@@ -202,4 +183,4 @@ class Measurer:
     def _sanitize(self, job: Job) -> None:
         if self._options.sanitize:
             with self._stopwatch("check"):
-                sanitize(job, self._group, self._builder.target, self._options)
+                sanitize(job, self._group, self._target, self._options)

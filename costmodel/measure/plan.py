@@ -1,5 +1,6 @@
 """What a worker is told about one candidate: plain data, with arrays replaced by slots."""
 
+import functools
 import math
 from dataclasses import dataclass, replace
 from typing import Any
@@ -72,7 +73,7 @@ class Plan:
     def writable(self) -> set[int]:
         return set(self.poisoned).union(self.in_place, self.undeclared, *self.zeroed)
 
-    @property
+    @functools.cached_property
     def device(self) -> str:
         return max((region.device for region in self.regions), default="cpu")
 

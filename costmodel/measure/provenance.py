@@ -29,7 +29,7 @@ def contract_of(job: Job, options: Options, uses_tf32: bool = False) -> dict[str
 def of_job(job: Job, options: Options, reference_digest: str) -> dict[str, Any]:
     plan = job.plan
     inputs = {slot.region for i, slot in enumerate(plan.slots) if i not in plan.poisoned}
-    data = job.inputs if job.loan else [plan.regions[at].digest for at in sorted(inputs)]
+    data = job.inputs if job.remake else [plan.regions[at].digest for at in sorted(inputs)]
     return {
         "fingerprint": job.fingerprint,
         "kernels": job.identities,

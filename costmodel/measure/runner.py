@@ -62,20 +62,11 @@ class Answer:
 class Runner:
     """It runs programs in a worker; or with `isolate=False` here, and `start_worker` is unused."""
 
-    def __init__(
-        self,
-        start_worker: Callable[..., Any],
-        device: str,
-        options: Options,
-        *,
-        sanitize: bool = False,
-    ) -> None:
+    def __init__(self, start_worker: Callable[..., Any], device: str, options: Options) -> None:
         self.together: Collection[Program] = ()  # these stay loaded side by side
         self._device, self._timeout_s = device, options.timeout_s
-        common = device, options.timeout_s, options.flush_l2
-        make: Callable[[], object] = functools.partial(
-            IsolatedSandbox, *common, sanitize, pytorch.settings()
-        )
+        common, own = (device, options.timeout_s, options.flush_l2), pytorch.settings()
+        make: Any = functools.partial(IsolatedSandbox, *common, options.sanitize, own)
         if not options.isolate:
             start_worker = functools.partial(InProcessWorker, device)
             make = functools.partial(InProcessSandbox, *common)
@@ -88,12 +79,13 @@ class Runner:
     def check(self, program: Program, attempt: int, as_outputs: Sequence[int] = ()) -> Outcome:
         return self._request(program, "check", attempt, as_outputs)
 
-    def compare(self, program: Program, answer: Answer, question: Question) -> str | None:
-        """What is wrong with a result of the last check, or None."""
-        return self._ask(program, "compare", answer, question)
-
-    def makes_update(self, program: Program, answer: Answer, question: Question) -> bool:
-        return self._ask(program, "makes_update", answer, question)
+    def ask(self, program: Program, method: str, answer: Answer, question: Question) -> Any:
+        """The sandbox's `compare` or `makes_update`, on a result of the last check."""
+        if answer.name not in self._held:
+            kept = self._held[1 - _HELD_ANSWERS :]
+            self._send("hold", {**dict.fromkeys(kept), answer.name: answer.arrays})
+            self._held = [*kept, answer.name]
+        return self._send(method, program.key, answer.name, question)
 
     def save(self, program: Program, slots: Sequence[int]) -> Answer:
         """The results of the last check."""
@@ -122,21 +114,13 @@ class Runner:
                 self._send("check", program.key, 0, ())
         return self._send(method, program.key, *args, launches=launches)
 
-    def _ask(self, program: Program, method: str, answer: Answer, question: Question) -> Any:
-        if answer.name not in self._held:
-            kept = self._held[1 - _HELD_ANSWERS :]
-            self._send("hold", {**dict.fromkeys(kept), answer.name: answer.arrays})
-            self._held = [*kept, answer.name]
-        return self._send(method, program.key, answer.name, question)
-
     def _load(self, program: Program) -> None:
         if self._loads >= _LOADS_PER_WORKER and not self.together:
             self.close()
         self._revive()
         present = {region.digest for plan in self._loaded.values() for region in plan.regions}
-        new = program.job.loan or {
-            d: data for d, data in program.job.contents.items() if d not in present
-        }
+        absent = {d: data for d, data in program.job.contents.items() if d not in present}
+        new = program.job if program.job.remake else absent
         keep = [other.key for other in self.together if other.key in self._loaded]
         self._loads += 1
         self._send("load", program.key, program.plan, program.binaries, new, keep)
@@ -144,10 +128,9 @@ class Runner:
 
     def _send(self, method: str, *args: Any, launches: int = 1) -> Any:
         self._revive()
+        limit_s = launches * self._timeout_s + _GRACE_S
         try:
-            return self._worker.request(
-                method, *args, limit_s=launches * self._timeout_s + _GRACE_S
-            )
+            return self._worker.request(method, *args, limit_s=limit_s)
         except TrialFailure:
             # Its heap or its CUDA context may be damaged.
             self.close()

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..arrays import library_of
-from ..backends import Kernel, Launch, chain
+from ..backends import Kernel, Launch
 from ..processes import SharedFile
 from ..values import digest
 from .comparison import Expected, Values, makes_update, mismatch
@@ -57,23 +57,11 @@ class Loaded:
 
     plan: Plan
     memory: Any  # the subclass's own
+    kernels: Sequence[Kernel]
     binaries: Sequence[bytes]
     launch: Launch
-    picks_streams: bool
     changed: set[int] = field(default_factory=set)
     has_run: bool = False
-
-    @classmethod
-    def of(
-        cls,
-        plan: Plan,
-        memory: Any,
-        kernels: Sequence[Kernel],
-        binaries: Sequence[bytes],
-        zeroed: Sequence[Sequence[Any]],
-    ) -> "Loaded":
-        launch = chain(kernels, binaries, zeroed)
-        return cls(plan, memory, binaries, launch, any(kernel.picks_streams for kernel in kernels))
 
 
 class Sandbox(ABC):
@@ -141,8 +129,9 @@ class Sandbox(ABC):
     def save(self, key: int, slots: Sequence[int]) -> list[Snapshot]:
         """These results, in a form that outlives this process."""
         loaded, file = self._loaded[key], SharedFile()
-        pairs = ((self._after(loaded, index), loaded.plan.slots[index]) for index in slots)
-        return [Snapshot.of_words(words, slot.shape, slot.dtype, file) for words, slot in pairs]
+        return [
+            Snapshot.of_words(self._after(loaded, i), file, loaded.plan.slots[i]) for i in slots
+        ]
 
     def control(self) -> float:
         return self._device.control()
@@ -177,7 +166,8 @@ class Sandbox(ABC):
 
     def _timed(self, loaded: Loaded, count: int, launch: Launch | None = None) -> float:
         try:
-            return self._device.time(launch or loaded.launch, count, loaded.picks_streams)
+            picks_streams = any(kernel.picks_streams for kernel in loaded.kernels)
+            return self._device.time(launch or loaded.launch, count, picks_streams)
         finally:
             loaded.has_run = True
             # A kernel that changes the rounding mode must not spoil the next one's answer.

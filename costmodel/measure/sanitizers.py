@@ -32,13 +32,12 @@ def sanitizers(device: str) -> list[dict[str, Any]]:
 
 def sanitize(job: Job, group: ProcessGroup, target: Target, options: Options) -> None:
     options = options.replace(timeout_s=options.timeout_s * _SLOWDOWN)
-    with contextlib.closing(
-        LocalBuilder(group, target, options.timeout_s, sanitize=True)
-    ) as builder:
-        program = Program.of(job, builder.build_jobs([job])[0])
+    builder = LocalBuilder(group, target, options.timeout_s, sanitize=True)
+    with contextlib.closing(builder):
+        program = Program.of(job, builder.build_all([job.kernels])[0])
     for how in sanitizers(job.plan.device):
         start = functools.partial(Worker, group, failure="runtime_error", **how)
-        with contextlib.closing(Runner(start, job.plan.device, options, sanitize=True)) as runner:
+        with contextlib.closing(Runner(start, job.plan.device, options)) as runner:
             runner.check(program, 0)
             status, printed = runner.finish()
         if status == _FOUND:

@@ -29,17 +29,16 @@ class Snapshot:
         """Of any library's array."""
         found = layout_of(array)
         with at_rest(found.device):
-            return cls.of_words(words_of(array), found.shape, found.dtype, file)
+            return cls.of_words(words_of(array), file, found)
 
     @classmethod
-    def of_words(
-        cls, words: Any, shape: tuple[int, ...], dtype: np.dtype, file: SharedFile
-    ) -> "Snapshot":
+    def of_words(cls, words: Any, file: SharedFile, like: Any = None) -> "Snapshot":
+        """With the shape and dtype of `like`, or else their own."""
         file.append(bytes(-file.size % _ALIGNMENT))
         offset = file.size
         for piece in pieces(words.shape, library_of(words)):
             file.append(np.ascontiguousarray(on_host(words[piece])).data)
-        return cls(file, offset, shape, dtype)
+        return cls(file, offset, (like or words).shape, (like or words).dtype)
 
     @classmethod
     def of_zeros(cls, size: int, file: SharedFile) -> "Snapshot":

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from ..cache import Cache
 from ..columns import Column, Table
 from ..features import Recipe
 from ..paths import write_whole
@@ -77,8 +78,11 @@ def load(path: Path) -> ModelFile:
     return _read(path, str(path))
 
 
-def from_bytes(blob: bytes) -> ModelFile:
-    return _read(io.BytesIO(blob), "the cached model")
+def from_cache(name: str) -> ModelFile | None:
+    try:
+        return _read(io.BytesIO(Cache().get(name) or b""), name)
+    except ModelError:  # absent or damaged, so it is fitted again
+        return None
 
 
 def to_bytes(model: ModelFile, compression: int = zipfile.ZIP_DEFLATED) -> bytes:

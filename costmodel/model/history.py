@@ -1,17 +1,16 @@
 """Runs as training data: one row for each problem and config, with labels per problem."""
 
 import functools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from ..columns import Table
+from ..columns import ABSENT, Table
 from ..features import Rows
 from ..store import Problem, Times
 from ..values import to_json
-from .neighbours import Neighbour, Neighbourhood
-from .settings import ModelSettings
+from .neighbours import Neighbourhood
 
 _DISTURBED_WEIGHT = 0.2
 _FEWEST_SAMPLED = 50  # problems
@@ -100,11 +99,10 @@ class History:
     def neighbourhood(self) -> Neighbourhood:
         return Neighbourhood(self.problems, np.diff(self.starts))
 
-    def nearest(self, problem: Problem, settings: ModelSettings) -> Iterator[Neighbour]:
-        for index, distance in self.neighbourhood.nearest(problem, settings):
-            rows = self.rows_of(index)
-            runs = self.configs.take(rows), self.scores[rows]
-            yield Neighbour(self.problems[index], distance, *runs)
+    def scores_on(self, problem: int, candidates: Table) -> np.ndarray:
+        """NaN for a candidate that was not measured there."""
+        found = self.configs.take(rows := self.rows_of(problem)).find(candidates)
+        return np.where(found == ABSENT, np.nan, self.scores[rows][found])
 
     @property
     def rows(self) -> Rows:

@@ -2,14 +2,13 @@
 
 import functools
 import os
-from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
 from ..columns import Table
 from ..errors import warn
-from ..features import Extractor
+from ..options import Options
 from ..paths import StrPath
 from ..store import Problem, StoreAccess
 from . import files
@@ -17,7 +16,7 @@ from .base import CostModel, Ensemble
 from .files import ModelFile
 from .per_kernel import KernelModel
 from .pretrained import has_tiles
-from .settings import DEFAULTS, ModelSettings
+from .settings import DEFAULTS
 from .stored import stored_model
 
 ModelArgument = StrPath | ModelFile | Literal[False] | None
@@ -40,15 +39,10 @@ def shipped_models() -> dict[str, Path]:
 
 
 def model_for(
-    choice: ModelArgument,
-    store: StoreAccess,
-    candidates: Table,
-    problem: Problem,
-    tiles: Mapping[str, str],
-    extractors: Sequence[Extractor],
-    settings: ModelSettings = DEFAULTS,
+    options: Options, store: StoreAccess, candidates: Table, problem: Problem
 ) -> CostModel:
     """For these candidates or others like them, from the store as it is now."""
+    choice, tiles, extractors = options.model, options.tiles or {}, options.extractors
     if file := as_model(choice):
         if given := file.of_kernel(problem.kernel, candidates):
             return replace(given, extractors=extractors)
@@ -60,16 +54,16 @@ def model_for(
     own = store.read(lambda opened: stored_model(opened, problem.kernel, tiles, extractors))
     runs = len(own.history) if own and own.overlap(candidates) else 0
     members: list[tuple[CostModel, float]] = [(own, runs)] if own and runs else []
-    if choice is not False and runs < settings.outgrown * settings.shipped_runs:
-        is_early = runs < settings.outgrown * settings.pretrained_runs
+    if choice is not False and runs < DEFAULTS.outgrown * DEFAULTS.shipped_runs:
+        is_early = runs < DEFAULTS.outgrown * DEFAULTS.pretrained_runs
         if bundled := _shipped_for(problem, candidates):
-            members.append((replace(bundled, is_own=False), settings.shipped_runs))
+            members.append((replace(bundled, is_own=False), DEFAULTS.shipped_runs))
         elif (
             is_early
             and has_tiles(candidates, problem, tiles)
             and (pretrained := _shipped("generic").pretrained)
         ):
-            members.append((replace(pretrained, tiles=tiles), settings.pretrained_runs))
+            members.append((replace(pretrained, tiles=tiles), DEFAULTS.pretrained_runs))
     return Ensemble(members)
 
 

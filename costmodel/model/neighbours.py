@@ -1,32 +1,16 @@
-"""The stored problems that are most like a new one, and what the candidates scored on them."""
+"""The stored problems that are most like a new one."""
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
-from ..columns import ABSENT, Column, Table
+from ..columns import Column, Table
 from ..features import plain, shapes
 from ..store import Problem
 from ..targets import Target
 from ..values import to_json
 from .settings import ModelSettings
-
-
-@dataclass(frozen=True)
-class Neighbour:
-    """A stored problem, with the scores of its runs."""
-
-    problem: Problem
-    distance: float
-    configs: Table
-    scores: np.ndarray
-
-    def scores_of(self, candidates: Table) -> np.ndarray:
-        """NaN for a candidate that was not measured there."""
-        rows = self.configs.find(candidates)
-        return np.where(rows == ABSENT, np.nan, self.scores[rows]).astype(np.float32)
 
 
 class Neighbourhood:

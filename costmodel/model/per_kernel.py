@@ -13,9 +13,8 @@ from ..features import Extractor, Recipe, Rows
 from ..store import Problem
 from .base import Prediction
 from .history import History
-from .neighbours import Neighbour
 from .settings import DEFAULTS, ModelSettings
-from .trees import Examples, Trees
+from .trees import Trees
 
 T = TypeVar("T")
 
@@ -43,7 +42,7 @@ class KernelModel:
     ) -> "KernelModel":
         recipe = Recipe.infer(history.rows, tiles or {}, history.surprise).anchored(history.configs)
         features = recipe.features(history.rows, extractors)
-        examples = Examples(features, history.scores, history.weight_to_learn, history.problem)
+        examples = features, history.scores, history.weight_to_learn, history.problem
         return cls(recipe, Trees.fit(examples, objective, settings), history, extractors, settings)
 
     def overlap(self, candidates: Table) -> float:
@@ -63,13 +62,13 @@ class KernelModel:
         predicted = self.trees.predict(self.recipe.features(rows, self.extractors), table.rows)
 
         neighbours = self._neighbours(problem) if self.overlap(table) >= 0.5 else []
-        scores = np.array([one.scores_of(table) for one in neighbours], np.float32)
+        scores = np.array([runs.scores_on(at, table) for _, runs, at in neighbours], np.float32)
         scores = scores.reshape(len(neighbours), table.rows).T
         is_known = ~np.isnan(scores)
         # Trees see further the more problems they have had from this device.
         here = self.history.neighbourhood.count_on(problem.target)
         trust = min(settings.most_tree_weight, settings.tree_weight * (1 + here))
-        distances = np.array([one.distance for one in neighbours], np.float32)
+        distances = np.array([distance for distance, _, _ in neighbours], np.float32)
         weights = (settings.nearness + distances) ** -settings.falloff
         weights[distances == 0] = max(
             settings.nearness**-settings.falloff, settings.same_problem * trust
@@ -87,12 +86,14 @@ class KernelModel:
             mean, deviation, scenarios, shares, self.is_own, True, self.history.values
         )
 
-    def _neighbours(self, problem: Problem) -> list[Neighbour]:
-        found: dict[str, Neighbour] = {}
-        for history in filter(None, (self.history, self.recent)):
-            for one in history.nearest(problem, self.settings):
-                found[one.problem.key] = one
-        return sorted(found.values(), key=lambda one: one.distance)[: self.settings.neighbours]
+    def _neighbours(self, problem: Problem) -> list[tuple[float, History, int]]:
+        """The nearest problems' distances, and where their runs are."""
+        found = {
+            history.problems[index].key: (distance, history, index)
+            for history in filter(None, (self.history, self.recent))
+            for index, distance in history.neighbourhood.nearest(problem, self.settings)
+        }
+        return sorted(found.values(), key=lambda one: one[0])[: self.settings.neighbours]
 
 
 def _folded(name: str) -> str:

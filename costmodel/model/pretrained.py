@@ -32,7 +32,7 @@ class PretrainedModel:
         settings: ModelSettings = DEFAULTS,
     ) -> "PretrainedModel | None":
         """Every kernel counts the same. None if no parameter is known to tile a dimension."""
-        parts: list[tuple[Features, np.ndarray, np.ndarray, np.ndarray]] = []
+        parts: list[Examples] = []
         for whole in histories:
             history = whole.sample(_MOST_ROWS)
             recipe = Recipe.infer(history.rows, tiles, history.surprise)
@@ -49,7 +49,7 @@ class PretrainedModel:
         }
         scores, weights, problem = (np.concatenate([part[i] for part in parts]) for i in (1, 2, 3))
         trees = Trees.fit(
-            Examples(joined, scores, weights / weights.mean(), problem),
+            (joined, scores, weights / weights.mean(), problem),
             settings=settings,
             trends=physics.TRENDS,
             max_depth=settings.pretrained_depth,

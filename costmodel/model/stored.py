@@ -29,8 +29,8 @@ def stored_model(
         name = digest(["prior", files.VERSION, revision.origin, tiles])
         # A function cannot be recognised in another process, so its model stays in this one.
         key = (name, *map(id, extractors))
-        model = _kept.get(key) or (None if extractors else _from_cache(name))
-        if model and (current := _brought_up_to_date(model, store, kernel, revision.token)):
+        model = _kept.get(key) or (None if extractors else files.from_cache(name))
+        if model and (current := _up_to_date(model, store, kernel, revision.token)):
             keep(_kept, key, model, _MOST_KEPT)
             return current
         times = store.times(kernel)
@@ -45,9 +45,7 @@ def stored_model(
     return keep(_kept, key, model, _MOST_KEPT).kernels[kernel]
 
 
-def _brought_up_to_date(
-    model: ModelFile, store: Store, kernel: str, token: str
-) -> KernelModel | None:
+def _up_to_date(model: ModelFile, store: Store, kernel: str, token: str) -> KernelModel | None:
     own, card = model.kernels[kernel], model.card
     if card["token"] == token:
         return own
@@ -55,11 +53,3 @@ def _brought_up_to_date(
     if card["runs"] < _WORTH_A_FILE or not added or added > _GROWTH * card["runs"]:
         return None
     return replace(own, recent=History.of(store.times(kernel, after=card["last"])))
-
-
-def _from_cache(name: str) -> ModelFile | None:
-    try:
-        blob = Cache().get(name)
-        return files.from_bytes(blob) if blob else None
-    except files.ModelError:
-        return None

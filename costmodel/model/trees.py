@@ -15,16 +15,8 @@ _THREADED_ROWS = 5_000  # below this, threads gain nothing and spin on while a k
 _SHORTLIST = 15_000
 _ROUGH_TREES = 40
 _SCALE_POINTS = 64
-
-
-@dataclass(frozen=True)
-class Examples:
-    """Rows are grouped by problem."""
-
-    features: Features
-    scores: np.ndarray
-    weights: np.ndarray
-    problem: np.ndarray
+# Features, scores, weights and each row's problem. Rows are grouped by problem.
+Examples = tuple[Features, np.ndarray, np.ndarray, np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -51,13 +43,14 @@ class Trees:
         """`trends` names the features with which a score can only rise (1) or fall (-1)."""
         import xgboost
 
-        schema = sorted(name for name, values in examples.features.items() if _varies(values))
-        schema, rows = schema or ["nothing"], _telling_rows(examples.scores, settings)
+        features, all_scores, weights, problem = examples
+        schema = sorted(name for name, values in features.items() if _varies(values))
+        schema, rows = schema or ["nothing"], _telling_rows(all_scores, settings)
         parameters = _parameters_for(len(rows)) | parameters
         if trends:
             parameters["monotone_constraints"] = tuple(trends.get(name, 0) for name in schema)
-        matrix = as_matrix(examples.features, schema, len(examples.scores), rows)
-        scores, problem = examples.scores[rows], examples.problem[rows]
+        matrix = as_matrix(features, schema, len(all_scores), rows)
+        scores, problem = all_scores[rows], problem[rows]
         loss, labels = None, {}
         if objective == "ranking":
             parameters |= {
@@ -68,7 +61,7 @@ class Trees:
             parameters |= {"lambdarank_pair_method": "mean", "lambdarank_num_pair_per_sample": 2}
             labels = {"label": scores**cls.power, "qid": problem}
         else:
-            loss = _squared_error(scores, examples.weights[rows], problem, settings)
+            loss = _squared_error(scores, weights[rows], problem, settings)
         same = {key: parameters[key] for key in ("max_bin", "nthread")}
         data, rounds = xgboost.QuantileDMatrix(matrix, **labels, **same), parameters.pop("rounds")
         booster, scale = xgboost.train(parameters, data, rounds, obj=loss), None

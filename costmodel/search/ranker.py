@@ -39,8 +39,8 @@ class Ranker:
         self.candidates, self.problem = candidates, problem
         self.notes: list[str] = []
         table, seed = candidates.table, options.seed
-        tiles = _checked_tiles(options, table.columns, problem)
-        model = model_for(options.model, store, table, problem, tiles, options.extractors)
+        _check_tiles(options, table.columns, problem)
+        model = model_for(options, store, table, problem)
         self.strategy: Strategy
         if isinstance(candidates, Pool):
             self.prediction = model.predict(table, problem)
@@ -58,9 +58,7 @@ class Ranker:
         configs = list(map(self.candidates.config, indices))
         for index, config in zip(indices, configs, strict=True):
             if logger.isEnabledFor(logging.DEBUG):
-                logger.debug(
-                    "picked %s, at predicted rank %s", config, self.strategy.rank_of(index)
-                )
+                logger.debug("picked %s, ranked %s", config, self.strategy.rank_of(index))
         return configs
 
     def favourites(self, count: int) -> list[Any]:
@@ -91,9 +89,8 @@ class Ranker:
         return f"{'your' if self.prediction.is_own else 'the shipped'} runs of this kernel"
 
 
-def _checked_tiles(options: Options, parameters: Iterable[str], problem: Problem) -> dict[str, str]:
-    for parameter, extent in (tiles := dict(options.tiles or {})).items():
+def _check_tiles(options: Options, parameters: Iterable[str], problem: Problem) -> None:
+    for parameter, extent in (options.tiles or {}).items():
         for name, known, kind in (parameter, parameters, "space"), (extent, problem.shape, "shape"):
             if str(name).partition("[")[0] not in known:
                 raise ValueError(f"tiles names {name!r}, but the {kind} has: {', '.join(known)}")
-    return tiles

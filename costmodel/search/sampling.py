@@ -31,11 +31,10 @@ class SamplingSearch(Strategy):
         self._promising = np.empty((0, len(pool.product.names)), np.int32)
         self._last: BayesianSearch | None = None
         self._turns = GroupSchedule(pool, settings) if len(pool.groups) > 1 else None
-        self._is_misled = False
 
     @property
     def is_misled(self) -> bool:
-        return self._is_misled
+        return bool(self._last and self._last.is_misled)
 
     def plan(self, tries: int) -> None:
         if self._turns:
@@ -69,7 +68,7 @@ class SamplingSearch(Strategy):
                 self._ranks[index] = rank
         if inner.expected is not None:
             self._promising = rows[np.argsort(-inner.expected)[: self._settings.leaders // 2]]
-        self._last, self._is_misled = inner, inner.is_misled
+        self._last = inner
         rest = count - len(chosen)
         return chosen + (self.ask(rest, explore=explore) if rest and not self._turns else [])
 

@@ -36,7 +36,7 @@ class Space:
         given = {**(parameters or {}), **named}
         if not given:
             raise ValueError("the space is empty: it has no parameters")
-        parsed = {name: Parameter(_distinct(name, values)) for name, values in given.items()}
+        parsed = {name: Parameter(distinct_values(name, values)) for name, values in given.items()}
         self.definition = Definition(Product(parsed))  # for the package's own use
 
     def require(
@@ -163,7 +163,7 @@ def _by_keywords(test: Callable[..., Any], name: str | None, config: Config, **k
     return test(**known, **{name: config} if name else {})
 
 
-def _distinct(name: str, values: Iterable[Any]) -> list[Any]:
+def distinct_values(name: str, values: Iterable[Any]) -> list[Any]:
     if not isinstance(name, str):
         raise TypeError(f"a parameter's name must be a string, not {name!r}")
     if isinstance(values, str | bytes | Mapping) or not isinstance(values, Iterable):

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ..values import fields_of, normalise, to_json
-from .space import Space, _distinct
+from .space import Space, distinct_values
 
 _MARK = re.compile("\x01(\\d+)\x01")
 _RANDOM_RENDERS = 40
@@ -65,7 +65,7 @@ class Template:
 
         def tune(name: str, choices: Iterable[Any] | None = None, group: str | None = None) -> Any:
             if choices is not None:
-                declared = _Declared(_distinct(name, choices), group)
+                declared = _Declared(distinct_values(name, choices), group)
                 if known.setdefault(name, declared).values != declared.values:
                     raise ValueError(
                         f"{name!r} is declared with different values at different times"

@@ -9,6 +9,7 @@ from ..errors import TuningError
 from ..measure.job import make_job
 from ..measure.measurer import Measurer
 from ..measure.provenance import contract_of
+from ..measure.runner import Program
 from ..measure.trial import Trial, timing_of
 from ..search import Ranker
 from ..space.coverage import report_on
@@ -16,7 +17,7 @@ from ..store import StoredWinner
 from ..values import normalise_fields
 from . import replay
 from .log import TrialLog
-from .result import Cost, Launcher, Result, Winner
+from .result import Cost, Result, Winner
 from .task import Task
 
 _UNCHECKED = "outputs were compared with nothing; give reference= or baseline="
@@ -32,7 +33,7 @@ def conclude(
     task: Task, ranker: Ranker, measurer: Measurer, log: TrialLog, best: list[str], notes: list[str]
 ) -> Result:
     """`best` has the winner's key, and then those of its ties."""
-    checker, problem, trials = measurer.checker, task.problem, list(log.trials.values())
+    checker, problem, trials = measurer.checker, log.problem, list(log.trials.values())
     baseline = log.trials.get(log.baseline or "")
     known = ranker.prediction.tried if ranker.prediction else {}
     report = report_on(problem.kernel, task.space, ranker.candidates, trials, known)
@@ -41,37 +42,31 @@ def conclude(
     if not best:
         raise _nothing_passed(trials, notes)
     if checker.is_deadlocked():
-        raise TuningError(
-            "the configs give different answers and none has a majority; "
-            "give reference= or baseline= to say which is right",
-            trials,
-        )
+        cause = "the configs give different answers and none has a majority"
+        raise TuningError(f"{cause}; give reference= or baseline= to say which is right", trials)
     trial = log.trials[best[0]]
     program, time = measurer.program(trial.config), timing_of(trial).estimate
     job, measured = program.job, (time.median, (time.low, time.high))
     contract = contract_of(job, task.options, program.uses_tf32 or checker.answer.uses_tf32)
-    notes = notes + [_UNCHECKED] * (checker.method == "none") + [_UNGUARDED] * bool(job.loan)
+    notes = notes + [_UNCHECKED] * (checker.method == "none") + [_UNGUARDED] * bool(job.remake)
     if "tf32" in contract:
-        notes.append(
-            _TF32.format("the winner" if program.uses_tf32 else "the answer it was held to")
-        )
+        notes += [_TF32.format("the winner" if program.uses_tf32 else "the answer it was held to")]
     if task.store.path:
         details = {**trial.details, "check": checker.method, "contract": contract}
         details |= {"python": platform.python_version(), "space": dataclasses.asdict(report)}
         saved = replay.save(job, checker.answer.arrays)
         stored = StoredWinner(problem, normalise_fields(trial.config), *measured, details, saved)
         task.store.write(lambda store: store.add_winner(stored))
-    if job.loan:  # the last call of the factory may have put new addresses into a table
-        job = job.loan.remake()
+    if job.remake:  # the last call of the factory may have put new addresses into a table
+        job = job.remake()
     elif make_job(job.kernels).plan.regions != job.plan.regions:
         task.factory(trial.config)  # it refills the caller's arrays, and did so last for another
     ties = [log.trials[key].config for key in best[1:] + [t for k in best for t in log.twins[k]]]
     why = "the baseline, which nothing beat" if trial is baseline else "the fastest in the retest"
-    logger.info(
-        "chose %s: %s, at %.3g s, checked by %s", trial.config, why, time.median, checker.method
-    )
+    logger.info("chose %s: %s, checked by %s", trial.config, why, checker.method)
+    bare = Program(dataclasses.replace(job, contents={}), program.binaries)  # so the copies can go
     return Result(
-        best=Winner(trial.config, *measured, Launcher(job, program.binaries)),
+        best=Winner(trial.config, *measured, bare),
         trials=trials,
         ties=ties,
         baseline=baseline,

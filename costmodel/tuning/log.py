@@ -8,8 +8,9 @@ from collections.abc import Callable
 from ..errors import TrialFailure
 from ..measure.trial import Trial, failed, timed, timing_of
 from ..search import Ranker
-from ..store import Problem, Run, StoreAccess
+from ..store import Run
 from ..values import config_key, normalise_fields
+from .task import Task
 
 _OUTVOTED = TrialFailure("wrong_result", "most configs gave another answer")
 logger = logging.getLogger(__name__)
@@ -21,22 +22,12 @@ class TrialLog:
     A twin has the same binary and launch as an earlier trial, and shares its fate.
     """
 
-    def __init__(
-        self,
-        problem: Problem,
-        store: StoreAccess,
-        outvoted: Callable[[], set[str]],
-        ranker: Ranker | None = None,
-    ) -> None:
+    def __init__(self, task: Task, outvoted: Callable[[], set[str]], ranker: Ranker | None) -> None:
         self.trials: dict[str, Trial] = {}
         self.twins: dict[str, list[str]] = {}  # for each trial that is no twin itself
         self.baseline: str | None = None
-        self._problem, self._store, self._count_votes, self._ranker = (
-            problem,
-            store,
-            outvoted,
-            ranker,
-        )
+        self.problem, self._store = task.problem, task.store
+        self._count_votes, self._ranker = outvoted, ranker
         self._measured: dict[str, Trial] = {}  # before the vote, which may turn again
         self._outvoted: set[str] = set()
         self._runs: dict[str, Run] = {}
@@ -57,9 +48,8 @@ class TrialLog:
         self._measured[key] = trial
         for twin in self.twins.get(key, ()):
             own, failure = self._measured[twin], TrialFailure(trial.status, trial.error or "")
-            self._measured[twin] = (
-                timed(own, timing_of(trial)) if trial.seconds else failed(own, failure)
-            )
+            shared = timed(own, timing_of(trial)) if trial.seconds else failed(own, failure)
+            self._measured[twin] = shared
         before, self._outvoted = self._outvoted, self._count_votes()
         for changed in (key, *self.twins.get(key, ()), *sorted(before ^ self._outvoted)):
             if changed in self._measured:
@@ -83,15 +73,12 @@ class TrialLog:
         if trial.seconds and key in self._outvoted:
             trial = failed(trial, _OUTVOTED)
         if trial != self.trials.get(key):
-            said = (
-                f"took {trial.seconds:.3g} s"
-                if trial.seconds
-                else f"rejected as {trial.status}: {trial.error}"
-            )
+            refusal = f"rejected as {trial.status}: {trial.error}"
+            said = f"took {trial.seconds:.3g} s" if trial.seconds else refusal
             logger.info("%s %s%s", trial.config, said, " (from the store)" * trial.resumed)
         self.trials[key] = trial
         outcome = trial.status, trial.seconds, trial.error, trial.disturbed, dict(trial.details)
-        run = Run(self._problem, normalise_fields(trial.config), *outcome)
+        run = Run(self.problem, normalise_fields(trial.config), *outcome)
         if before := self._runs.get(key):
             run = dataclasses.replace(run, id=before.id, created=before.created)
         if run != before:

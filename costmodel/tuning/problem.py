@@ -1,45 +1,24 @@
 """Learning the problem from one call of the factory, before anything is compiled."""
 
 import dataclasses
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, TypeVar
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 from ..arrays import Layout, arrays_in, layout_of
 from ..backends import Kernel
-from ..errors import TrialFailure, TuningError
-from ..features import tiling
 from ..measure.provenance import toolchain_of
-from ..measure.trial import Trial
 from ..options import Options, check_shape
-from ..space import Candidates, Config, Space, first_guesses
+from ..space import Candidates, Config, Space
 from ..store import Problem, shape_of_arrays
 from ..targets import Target
 from ..values import digest, fields_of, is_number, normalise, normalise_fields, to_json
 
-T = TypeVar("T")
 # NumPy promises no more, so a finer class would differ between runs of one script.
 _ALIGNMENT_CLASS = 16
 
 
-def first_accepted(make: Callable[[Any], T], space: Space | list[Any], shape: Any) -> tuple[Any, T]:
-    """The first config that the factory behind `make` accepts, and what was made of it."""
-    trials, first_cause = [], None
-    for config in first_guesses(space, shape):
-        try:
-            return config, make(config)
-        except TrialFailure as failure:
-            first_cause = first_cause or failure.__cause__
-            trials.append(Trial(config, failure.status, error=failure.message))
-    message = f"no config could be made of the {len(trials)} tried: {trials[0].error}"
-    raise TuningError(message, trials) from first_cause
-
-
 def problem_of(
-    config: Any,
-    kernels: Sequence[Kernel],
-    target: Target,
-    options: Options,
-    labels: Mapping[str, Any] | None = None,
+    config: Any, kernels: Sequence[Kernel], target: Target, options: Options, labels: dict[str, Any]
 ) -> Problem:
     arrays = problem_arrays(kernels)
     context = {
@@ -53,13 +32,8 @@ def problem_of(
     }
     shape = check_shape(options.shape)
     if options.shape is None:
-        shape = shape_of(arrays, _scalars(kernels, normalise_fields(config))) | check_shape(labels)
+        shape = shape_of(arrays, _scalars(kernels, normalise_fields(config))) | labels
     return Problem(options.name or name_of(kernels), target, shape, context)
-
-
-def tiles_from_grid(config: Any, kernels: Sequence[Kernel], problem: Problem) -> dict[str, str]:
-    grid = [blocks for kernel in kernels for blocks in kernel.launch_settings().get("grid", ())]
-    return tiling.from_grid(normalise_fields(config), problem.shape, grid)
 
 
 def as_config(baseline: Any, candidates: Candidates, space: Space | list[Any]) -> Any:

@@ -3,7 +3,6 @@
 import dataclasses
 import pickle
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -21,18 +20,9 @@ LARGEST_DATA_BYTES = 32 << 20
 _LARGEST_KERNEL_BYTES = 4 << 20
 
 
-@dataclass(frozen=True)
-class Replay:
-    """A stored winner's plan, inputs and answer."""
-
-    plan: Plan
-    contents: dict[str, np.ndarray]
-    answer: list[np.ndarray] | None  # None if the inputs had to be made up
-
-
 def save(job: Job, answer: Sequence[Snapshot]) -> bytes | None:
     """The kernels and layouts, for the store. Small arrays go into the cache."""
-    if job.loan or sum(map(len, job.plan.kernels)) > _LARGEST_KERNEL_BYTES:
+    if job.remake or sum(map(len, job.plan.kernels)) > _LARGEST_KERNEL_BYTES:
         return None
     key = None
     if sum(array.nbytes for array in (*job.contents.values(), *answer)) <= LARGEST_DATA_BYTES:
@@ -43,7 +33,8 @@ def save(job: Job, answer: Sequence[Snapshot]) -> bytes | None:
     return pickle.dumps({"version": VERSION, "plan": dataclasses.asdict(job.plan), "data": key}, 5)
 
 
-def load(stored: bytes) -> Replay:
+def load(stored: bytes) -> tuple[Plan, dict[str, np.ndarray], list[np.ndarray]]:
+    """The plan, its regions' contents and the answer; which is empty if those were made up."""
     try:
         fields: dict[str, Any] = pickle.loads(stored)
     except Exception as error:
@@ -54,8 +45,9 @@ def load(stored: bytes) -> Replay:
     slots = tuple(Slot(**slot) for slot in fields["plan"].pop("slots"))
     plan = Plan(regions=regions, slots=slots, **fields["plan"])
     if data := fields["data"] and Cache().get(fields["data"]):
-        return Replay(plan, *pickle.loads(data))
-    return Replay(plan, _made_up_contents(plan), None)
+        contents, answer = pickle.loads(data)
+        return plan, contents, answer
+    return plan, _made_up_contents(plan), []
 
 
 def _made_up_contents(plan: Plan) -> dict[str, np.ndarray]:

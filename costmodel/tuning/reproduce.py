@@ -8,7 +8,7 @@ from typing import Any
 
 from ..backends import Kernel, shipping
 from ..errors import SetupError, StoreError, explain
-from ..measure.device_worker import LocalDeviceWorker
+from ..measure.device_worker import DeviceWorker
 from ..measure.job import Job
 from ..measure.measurer import FIRST_CHECKS, Measurer
 from ..measure.runner import Answer
@@ -48,19 +48,14 @@ def reproduce(winner: StoredWinner) -> Reproduction:
         is_isolated = winner.problem.context["contract"].get("isolate", True)
         cause = "was too large to store" if is_isolated else "ran on its caller's own arrays"
         raise StoreError(f"this winner's kernel {cause}; run its script again")
-    saved = replay.load(winner.replay)
-    plan, then = saved.plan, winner.details
-    views = [slot.view(saved.contents[plan.regions[slot.region].digest]) for slot in plan.slots]
+    (plan, inputs, outputs), then, file = replay.load(winner.replay), winner.details, SharedFile()
+    views = [slot.view(inputs[plan.regions[slot.region].digest]) for slot in plan.slots]
     kernels = _load_kernels(plan.kernels, views, then)
-    file = SharedFile()
-    contents = {digest: Snapshot.of(content, file) for digest, content in saved.contents.items()}
+    contents = {digest: Snapshot.of(content, file) for digest, content in inputs.items()}
     job = Job(kernels, plan, contents, [kernel.identity() for kernel in kernels], "")
-    arrays = [Snapshot.of(array, file) for array in saved.answer or ()]
-    answer = Answer(arrays, then["contract"].get("tf32", False)) if arrays else None
-    options = Options(
-        **winner.problem.context["contract"], reference=answer, timeout_s=then["timeout_s"]
-    )
-    here, now = LocalDeviceWorker(plan.device), None
+    answer = Answer([Snapshot.of(array, file) for array in outputs], "tf32" in then["contract"])
+    contract, here, now = winner.problem.context["contract"], DeviceWorker(plan.device), None
+    options = Options(**contract, reference=answer or None, timeout_s=then["timeout_s"])
     with contextlib.closing(Measurer(lambda _: job, options, here, Stopwatch())) as measurer:
         trial = Trial(winner.config, "ok", winner.seconds, details={"batch": then["batch"]})
         if (trial := measurer.check(trial, FIRST_CHECKS)).seconds:
@@ -75,7 +70,7 @@ def reproduce(winner: StoredWinner) -> Reproduction:
         for name in sorted(before | after)
         if before.get(name) != after.get(name)
     ]
-    return Reproduction(changes, bool(saved.answer), now, trial)
+    return Reproduction(changes, bool(answer), now, trial)
 
 
 def _load_kernels(

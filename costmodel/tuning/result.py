@@ -2,36 +2,16 @@
 
 import functools
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from .. import cuda
 from ..arrays import device_index
 from ..backends import Launch, chain
-from ..measure.job import Job
+from ..measure.runner import Program
 from ..measure.trial import Trial
 from ..space.coverage import SpaceReport
 from ..targets import Target
-
-
-class Launcher:
-    """Built kernels on the caller's own arrays."""
-
-    def __init__(self, job: Job, binaries: Sequence[bytes]) -> None:
-        self._kernels, self._binaries, self._device = job.kernels, binaries, job.plan.device
-        self._uses_torch = any(slot.is_torch for slot in job.plan.slots)
-
-    def __call__(self, stream: Any) -> None:
-        if self._device == "cpu":
-            self._launch()
-        else:
-            index = device_index(self._device)
-            cuda.launch_on(index, stream, self._uses_torch, lambda _: self._launch())
-
-    @functools.cached_property
-    def _launch(self) -> Launch:
-        return chain(self._kernels, self._binaries, [kernel.zeroed for kernel in self._kernels])
 
 
 @dataclass(frozen=True)
@@ -41,11 +21,19 @@ class Winner:
     config: Any
     seconds: float  # from the retest
     interval: tuple[float, float]  # 95%, in seconds
-    _launcher: Launcher = field(repr=False, compare=False)
+    _program: Program = field(repr=False, compare=False)
 
     def run(self, *, stream: Any = None) -> None:
         """Launch on the caller's own arrays; on a GPU, by default on the current stream."""
-        self._launcher(stream)
+        if (plan := self._program.plan).device == "cpu":
+            self._launch()
+        else:
+            uses_torch = any(slot.is_torch for slot in plan.slots)
+            cuda.launch_on(device_index(plan.device), stream, uses_torch, lambda _: self._launch())
+
+    @functools.cached_property
+    def _launch(self) -> Launch:
+        return chain(self._program.job.kernels, self._program.binaries)
 
 
 @dataclass(frozen=True)

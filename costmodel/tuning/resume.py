@@ -16,7 +16,7 @@ from .task import Task
 def resume(task: Task, candidates: Candidates, measurer: Measurer, log: TrialLog, k: int) -> None:
     """Add up to `k` stored trials of the very same problem, source and toolchain to the log."""
     by_config: dict[str, list[Run]] = {}
-    for run in task.store.read(lambda store: stored_runs(store, task.problem)) or []:
+    for run in task.store.read(lambda store: stored_runs(store, log.problem)) or []:
         if to_json(run.config) not in log.trials and candidates.index(run.config) is not None:
             by_config.setdefault(to_json(run.config), []).insert(0, run)
     fastest = sorted(by_config.values(), key=lambda runs: runs[0].seconds or float("inf"))

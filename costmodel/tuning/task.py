@@ -1,126 +1,108 @@
-"""One problem, ready to be tuned: what tuning, checking and collecting have in common."""
+"""One problem, ready to be tuned: what tuning, predicting, checking and collecting share."""
 
 import contextlib
-import dataclasses
+import functools
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable
 from typing import Any
 
-from ..backends import Kernel, as_kernels
-from ..errors import TrialFailure
+from ..backends import Kernel
+from ..errors import TrialFailure, TuningError
+from ..features import tiling
 from ..measure.checker import Checker, saved
-from ..measure.device_worker import DeviceWorker, LocalDeviceWorker
-from ..measure.job import Job, job_of
+from ..measure.device_worker import DeviceWorker
+from ..measure.job import Job, job_of, kernels_of
 from ..measure.measurer import Measurer
 from ..measure.sanitizers import sanitizers
 from ..measure.timing import Stopwatch
+from ..measure.trial import Trial
 from ..model.lookup import as_model
 from ..options import Factory, Options, check_shape
 from ..search import Ranker
-from ..space import Space, as_list, candidates_of
+from ..space import Space, as_list, candidates_of, first_guesses
 from ..store import Problem, StoreAccess
-from ..targets import Target
-from .problem import first_accepted, problem_of, tiles_from_grid
+from ..values import normalise_fields
+from .problem import problem_of
 
 
-@dataclass(frozen=True)
 class Task:
-    """Making one refuses bad input and compiles nothing."""
+    """Making one only calls the factory, for the `kernels` of the `first` config it accepts."""
 
-    factory: Factory
-    space: Space | list[Any]
-    options: Options  # with each reference worked out and saved
-    problem: Problem
-    store: StoreAccess
-    worker: DeviceWorker
-    stopwatch: Stopwatch
-    first: Any  # a config that the factory accepts
-    job: Job  # its job, whose copies of the arrays serve all later ones
-
-    @classmethod
-    def of(
-        cls,
-        factory: Factory,
-        space: Space | Iterable[Any],
-        options: Options,
-        labels: Mapping[str, Any] | None = None,
-    ) -> "Task":
-        """`labels` are added to a shape that is read from the arrays."""
-        stopwatch, store = Stopwatch(), StoreAccess(options.store)
+    def __init__(self, factory: Factory, space: Space | Iterable[Any], options: Options) -> None:
         if not callable(factory):
-            raise TypeError(
-                f"factory must be a function from config to kernel, not {factory!r:.80}"
-            )
-        space = space if isinstance(space, Space) else as_list(space)
+            raise TypeError(f"factory must be a function of the config, not {factory!r:.80}")
         check_shape(options.shape)
-        first, job = first_accepted(
-            lambda config: job_of(factory, options, config), space, options.shape
-        )
-        worker = LocalDeviceWorker(job.plan.device)
-        problem = problem_of(first, job.kernels, worker.target, options, labels)
-        options = options.replace(
-            reference=saved(options.reference),
-            also_check=[(other, saved(reference)) for other, reference in options.also_check],
-        )
-        Checker(options, options.reference).validate(job.plan)
-        for other, reference in options.also_check:
+        self.factory, self.options, self.stopwatch = factory, options, Stopwatch()
+        self.space = space if isinstance(space, Space) else as_list(space)
+        self.store = StoreAccess(options.store)
+        self.labels: dict[str, Any] = {}  # added to a shape that is read from the arrays
+        trials, cause = [], None
+        for config in first_guesses(self.space, options.shape):
+            try:
+                self.first, self.kernels = config, kernels_of(factory, options, config)
+                return
+            except TrialFailure as failure:
+                cause = cause or failure.__cause__
+                trials.append(Trial(config, failure.status, error=failure.message))
+        message = f"no config could be made of the {len(trials)} tried: {trials[0].error}"
+        raise TuningError(message, trials) from cause
+
+    @functools.cached_property
+    def worker(self) -> DeviceWorker:
+        """Where the arrays are, until another is assigned."""
+        return DeviceWorker(self._job.plan.device)
+
+    @property
+    def problem(self) -> Problem:
+        return problem_of(self.first, self.kernels, self.worker.target, self.options, self.labels)
+
+    def validate(self) -> None:
+        """Work out and save the references, and refuse what would fail later."""
+        given = self.options
+        also = [(other, saved(reference)) for other, reference in given.also_check]
+        options = self.options = given.replace(reference=saved(given.reference), also_check=also)
+        Checker(options, options.reference).validate(self._job.plan)
+        for other, reference in also:
             with contextlib.suppress(TrialFailure):
-                Checker(options, reference).validate(job_of(other, options, first).plan)
+                Checker(options, reference).validate(job_of(other, options, self.first).plan)
         as_model(options.model)
         if options.sanitize:
-            sanitizers(job.plan.device)
-        return cls(factory, space, options, problem, store, worker, stopwatch, first, job)
-
-    def on(self, worker: DeviceWorker) -> "Task":
-        problem = dataclasses.replace(self.problem, target=worker.target)
-        return dataclasses.replace(self, worker=worker, problem=problem)
+            sanitizers(self._job.plan.device)
 
     def ranker(self) -> Ranker:
-        about = self.first, self.job.kernels, self.problem, self.options, self.store
+        """With all that the first kernels tell. It touches no array."""
+        options, problem = self.options, self.problem
+        if options.tiles is None:
+            grid = [n for kernel in self.kernels for n in kernel.launch_settings().get("grid", ())]
+            tiles = tiling.from_grid(normalise_fields(self.first), problem.shape, grid)
+            options = options.replace(tiles=tiles)
+        shape = problem.shape if options.shape is None else options.shape
+        is_readable = all(type(kernel).estimate is not Kernel.estimate for kernel in self.kernels)
         with self.stopwatch("rank"):
-            return ranker_for(self.factory, self.space, *about)
+            legal = candidates_of(self.space, shape, problem.target, options.seed)
+            return Ranker(legal, problem, options, self.store, self._read if is_readable else None)
 
-    @contextlib.contextmanager
-    def measurer(self) -> Iterator[Measurer]:
-        """Entering it starts the worker."""
-        made = Measurer(self._job_of, self.options, self.worker, self.stopwatch)
-        with contextlib.closing(made):
-            yield made
+    def measurer(self) -> contextlib.closing[Measurer]:
+        """It starts the worker, so the task must have been validated."""
+        return contextlib.closing(Measurer(self._job_of, self.options, self.worker, self.stopwatch))
+
+    @functools.cached_property
+    def _job(self) -> Job:
+        """While it lives, its copies of the arrays serve all later jobs."""
+        return job_of(self.factory, self.options, self.first, self.kernels)
 
     def _job_of(self, config: Any) -> Job:
-        job, device = job_of(self.factory, self.options, config), self.job.plan.device
+        job, device = job_of(self.factory, self.options, config), self._job.plan.device
         if job.plan.device not in (device, "cpu"):
             raise ValueError(f"the factory's arrays are not on {device} for every config")
         return job
 
-
-def ranker_for(
-    factory: Factory,
-    space: Space | list[Any],
-    first: Any,
-    kernels: Sequence[Kernel],
-    problem: Problem,
-    options: Options,
-    store: StoreAccess,
-) -> Ranker:
-    """With all that the `kernels` of a `first` config tell. It touches no array."""
-    if options.tiles is None:
-        options = options.replace(tiles=tiles_from_grid(first, kernels, problem))
-    shape = problem.shape if options.shape is None else options.shape
-    candidates = candidates_of(space, shape, problem.target, options.seed)
-    if any(type(kernel).estimate is Kernel.estimate for kernel in kernels):
-        return Ranker(candidates, problem, options, store)
-    return Ranker(
-        candidates, problem, options, store, lambda c: _estimate(factory, c, problem.target)
-    )
-
-
-def _estimate(factory: Factory, config: Any, target: Target) -> float | None:
-    try:
-        estimates = [kernel.estimate(target) for kernel in as_kernels(factory(config))]
-    except NotImplementedError:
-        return None
-    except Exception:  # the trial, if it comes to one, will say why
-        return math.inf
-    return None if None in estimates else sum(filter(None, estimates))
+    def _read(self, config: Any) -> float | None:
+        try:
+            kernels = kernels_of(self.factory, self.options, config)
+            estimates = [kernel.estimate(self.worker.target) for kernel in kernels]
+        except NotImplementedError:
+            return None
+        except Exception:  # the trial, if it comes to one, will say why
+            return math.inf
+        return None if None in estimates else sum(filter(None, estimates))

@@ -19,7 +19,7 @@ void scale(float *x, long n, float by) {{
 SPACE = [{"wait": 0, "step": 4}, {"wait": 150, "step": 1}, {"wait": 300, "step": 1}]
 APPLICATION = """
 import sys, numpy as np
-from tests.test_autotune import scaler
+from tests.decorator.test_autotune import scaler
 x = np.ones(int(sys.argv[1]), "f4")
 used = []
 scaler(used=used)(x)
@@ -169,7 +169,7 @@ def test_several_kernels_with_a_workspace_and_a_result_of_their_own():
 
 
 def test_cutile_and_values_that_the_factory_derives():
-    from .test_cpu_kernels import affine
+    from ..backends.test_cutile_on_cpu import affine
 
     @cm.autotune([16, 64], reference=lambda x: x * x.max() + 1)
     def stretched(tile, x):

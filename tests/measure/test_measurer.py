@@ -17,7 +17,9 @@ CONFIGS = [{"body": body} for body in ("RIGHT", "", "oops", "abort();", "RIGHT /
 @pytest.fixture
 def measurer():
     problem = Doubling()
-    with Task.of(problem, CONFIGS, Options(reference=2 * problem.x)).measurer() as made:
+    task = Task(problem, CONFIGS, Options(reference=2 * problem.x))
+    task.validate()
+    with task.measurer() as made:
         yield made
 
 
