@@ -356,7 +356,7 @@ def test_builds_are_kept_in_memory_and_on_disk(empty_cache, monkeypatch):
 def test_threads_and_forks(script):
     printed = script("""
     import os, numpy as np, costmodel as cm
-    from tests.test_cpu_kernels import affine
+    from tests.backends.test_cutile_on_cpu import affine
     x, out = np.ones(64, "f4"), np.zeros(64, "f4")
     def threads_added():
         before = len(os.listdir("/proc/self/task"))
