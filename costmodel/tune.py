@@ -9,7 +9,7 @@ from .engines import device_workers
 from .errors import DeviceLost, OutOfBudget, SetupError, warn
 from .features import Extractor
 from .measure.builder import parallel_builds
-from .measure.trial import Trial
+from .measure.trial import Trial, noted
 from .options import Factory, Options
 from .paths import StrPath
 from .space import Space
@@ -21,7 +21,6 @@ from .tuning.result import Result
 from .tuning.resume import resume
 from .tuning.retest import Retest
 from .tuning.task import Task
-from .values import config_key
 
 _SEARCH_SHARE = 0.8  # of budget_s; the rest is for the retest
 _FEW_LEGAL = (
@@ -97,9 +96,11 @@ def _tune(task: Task) -> Result:
         log = TrialLog(task, measurer.checker.outvoted, ranker)
         if options.baseline is not None:
             baseline = as_config(options.baseline, ranker.candidates, task.space)
-            [trial], log.baseline = measurer.measure([baseline], ()), config_key(baseline)
+            [trial] = measurer.measure([baseline], ())
+            log.baseline = trial.key
             if trial.seconds:
-                measurer.checker.adopt(log.baseline)
+                measurer.checker.adopt(trial.key)
+                trial = noted(trial, check=measurer.checker.method)
             on_trial(log.record(trial))
 
         wanted = options.k + len(log.trials)

@@ -1,8 +1,7 @@
 """Write each shipped model's card from what the model file says of itself."""
 
-from costmodel.model.sources import shipped_models
-
 from costmodel.model import files
+from costmodel.model.lookup import shipped_models
 
 OWN = "The runs are this project's own, from [data/](../data/README.md)."
 GENERIC = """It orders the configs of a kernel that has no runs, by wave fill, padding waste
@@ -22,7 +21,7 @@ The file holds trees only, and none of those timings."""
 
 def card_of(name: str, card: dict) -> str:
     is_generic = name == "generic"
-    about = GENERIC if is_generic else f"The prior of the bundled workload `{name}`. {OWN}"
+    about = GENERIC if is_generic else f"The cost model of the bundled workload `{name}`. {OWN}"
     held = "that whole kernel" if is_generic else "about a fifth of the shapes"
     lines = [
         f"# {name}.zip\n\n{about}\n",

@@ -68,6 +68,21 @@ def test_predict_mode_starts_with_the_config_that_a_search_would():
     assert predicted == searched.best.config != {"q": 2}
 
 
+def test_a_guess_takes_the_baselines_place_only_with_the_same_answer():
+    ct = pytest.importorskip("cuda.tile")
+
+    @ct.kernel
+    def add_one(x, size: ct.Constant[int]):
+        ct.store(x, (ct.bid(0),), ct.load(x, (ct.bid(0),), (size,)) + 1)
+
+    @cm.autotune(cm.Space(q=[16, 64, 512, 1024]), mode="predict", baseline={"q": 64})
+    def add(config, x):
+        return cm.CuTileKernel(add_one, grid=len(x) // config.q, args=(x, config.q), inouts=x)
+
+    add(x := np.zeros(4160, "f4"))  # the larger tiles leave out its end
+    assert (x == 1).all()
+
+
 def test_the_log_tells_what_was_ranked_built_rejected_and_chosen(caplog):
     with caplog.at_level(logging.DEBUG, "costmodel"):
         Doubling().tune("RIGHT", "", SLOW)

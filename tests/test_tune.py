@@ -125,6 +125,20 @@ def test_a_factory_that_refills_one_array_for_each_config():
     assert (out == 12).all()
 
 
+def test_a_factory_that_changes_its_config():
+    problem = Doubling()
+
+    def factory(config):
+        config.setdefault("seen", True)
+        return problem(config)
+
+    result = cm.rank_then_measure(
+        factory, [{"body": "RIGHT"}], baseline={"body": "RIGHT spin(99);"}
+    )
+    assert result.best.config["body"] == "RIGHT" and result.check == "baseline"
+    assert {run.details["check"] for run in stored_runs()} == {"baseline"}
+
+
 def test_a_factory_that_raises_costs_one_trial():
     def factory(config):
         assert config["body"] != "no", "unsupported"

@@ -6,7 +6,6 @@ from typing import Any
 from ..measure.measurer import FIRST_CHECKS
 from ..measure.trial import Trial, noted
 from ..tuning.log import TrialLog
-from ..values import config_key
 from .invocation import Choice, Invocation
 
 _VOTERS = 3
@@ -25,14 +24,14 @@ def first_that_passes(
     with task.measurer() as measurer:
         checker, log = measurer.checker, TrialLog(task, set, None)
 
-        def passes(config: Any) -> bool:
+        def passes(config: Any) -> Trial | None:
             trial = measurer.check(Trial(config, "ok"), FIRST_CHECKS, as_winner=True)
             if trial.status != "ok":
                 log.record(noted(trial, check=checker.method))
-            return trial.status == "ok"
+            return trial if trial.status == "ok" else None
 
-        if checker.is_voting and now.baseline is not None and passes(now.baseline):
-            checker.adopt(config_key(now.baseline))
+        if checker.is_voting and now.baseline is not None and (trial := passes(now.baseline)):
+            checker.adopt(trial.key)
         if checker.is_voting:
             passed = list(filter(passes, configs[:_VOTERS]))
             for witness in witnesses:

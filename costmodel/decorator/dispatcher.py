@@ -82,10 +82,13 @@ class Dispatcher:
             return choice
         selected = deployed.load(self._settings.winners)
         ranked = now.legal(selected.ranking(now.name, now.target.model, now.shape))[:_PREDICTED]
+        is_checked = self._settings.options.reference is not None
         if not ranked and mode == "predict":
-            ranker = now.ranker()
-            ranked = ranker.favourites(_PREDICTED * bool(ranker.prediction or now.baseline is None))
-        if self._settings.options.reference is None:
+            known = (ranker := now.ranker()).prediction
+            ranked = ranker.favourites(_PREDICTED * bool(known or now.baseline is None))
+            # A guess from other kernels takes a baseline's place only if it gives the same answer.
+            is_checked |= bool(known and not known.is_of_kernel and now.baseline is not None)
+        if not is_checked:
             choice = next((Choice(c, why="it ranks first") for c in ranked if now.builds(c)), None)
         else:
             choice, more = first_that_passes(now, ranked)

@@ -22,6 +22,8 @@ _MOST_MEMBERS = 10_000
 _DEEPEST = 3
 # The last is what a spreadsheet on Windows writes in western Europe and the Americas.
 _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+# A compiler's coloured message would make a file look binary.
+_NO_CONTROLS = bytes.maketrans(bytes([*range(1, 9), *range(14, 32)]), b" " * 26)
 _ARCHIVE_ERRORS = (EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, gzip.BadGzipFile)
 
 
@@ -120,5 +122,7 @@ class _Unpacker:
 
 
 def _decode(content: bytes) -> str:
-    found = chardet.detect(content, max_bytes=LARGEST_BYTES, include_encodings=_ENCODINGS)
+    found = chardet.detect(
+        content.translate(_NO_CONTROLS), max_bytes=LARGEST_BYTES, include_encodings=_ENCODINGS
+    )
     return unicodedata.normalize("NFC", content.decode(found["encoding"] or "utf-8", "replace"))

@@ -12,7 +12,6 @@ from typing import Any
 from ..errors import OutOfBudget, TrialFailure
 from ..options import Options
 from ..processes import ProcessGroup
-from ..values import config_key
 from . import provenance
 from .advice import with_advice
 from .checker import Checker
@@ -54,15 +53,16 @@ class Measurer:
 
     def measure(self, configs: Sequence[Any], earlier: Collection[Trial]) -> Iterator[Trial]:
         """Build all, then check and time one by one. `earlier` may grow by those that it gives."""
-        for done, trial in enumerate(self.build([Trial(config, "ok") for config in configs]), 1):
+        built = self.build([Trial(config, "ok") for config in configs])
+        for done, trial in enumerate(built, 1):
             if time.monotonic() > self._group.deadline:
                 raise OutOfBudget
             passed = [other for other in earlier if other.seconds]
             trial = self._attempt(trial, functools.partial(self._check_and_time, passed))
             yield noted(trial, check="consensus" if self.checker.is_voting else self.checker.method)
             fastest = sorted([*passed, trial], key=lambda t: t.seconds or math.inf)[:_KEPT_PROGRAMS]
-            kept = map(config_key, [*(t.config for t in fastest), *configs[done:]])
-            self._programs = {key: self._programs[key] for key in kept if key in self._programs}
+            kept = {other.key for other in fastest + built[done:]}
+            self._programs = {key: self._programs[key] for key in self._programs.keys() & kept}
 
     def describe(self, config: Any) -> tuple[Job, dict[str, Any]]:
         """Its job and its provenance, with nothing built. Raises `TrialFailure`."""
@@ -74,7 +74,7 @@ class Measurer:
         """In parallel, those that have not failed and are not built yet."""
         trials, jobs = list(trials), {}
         for at, trial in enumerate(trials):
-            if trial.status == "ok" and config_key(trial.config) not in self._programs:
+            if trial.status == "ok" and trial.key not in self._programs:
                 try:
                     jobs[at], details = self.describe(trial.config)
                     trials[at] = noted(trial, **details | dict(trial.details))
@@ -85,7 +85,7 @@ class Measurer:
                 trials[at], **{"compile_s": round(build.seconds, 4), **trials[at].details}
             )
             try:
-                program = self._programs[config_key(trial.config)] = Program.of(job, build)
+                program = self._programs[trial.key] = Program.of(job, build)
                 trials[at] = noted(trial, **provenance.of_program(program, self._options))
                 logger.debug("built %s in %.2f s", trial.config, build.seconds)
             except TrialFailure as failure:
@@ -117,14 +117,13 @@ class Measurer:
 
     def time_again(self, trial: Trial, best_s: float) -> Trial:
         again = self._attempt(trial, functools.partial(self._time, trial.seconds or 0, best_s))
-        self.forget(trial.config)
+        self.forget(trial)
         return again
 
     def time_in_turns(self, trials: Sequence[Trial]) -> tuple[list[Finalist], bool]:
         """Side by side, trials that are built. Also whether other programs got in the way."""
         finalists = [
-            Finalist(self.program(t.config), t.seconds or math.inf, t.details["batch"])
-            for t in trials
+            Finalist(self.program(t), t.seconds or math.inf, t.details["batch"]) for t in trials
         ]
         with self._stopwatch("timing"):
             return finalists, time_in_turns(self._runner, finalists, self._group.deadline)
@@ -133,22 +132,22 @@ class Measurer:
         """Whether, by all that is known now, the device was slow while it was timed."""
         return not trial.resumed and self._timer.was_slow(trial.details["control_s"])
 
-    def program(self, config: Any) -> Program:
-        return self._programs[config_key(config)]
+    def program(self, trial: Trial) -> Program:
+        return self._programs[trial.key]
 
-    def forget(self, config: Any) -> Program | None:
-        return self._programs.pop(config_key(config), None)
+    def forget(self, trial: Trial) -> Program | None:
+        return self._programs.pop(trial.key, None)
 
     def reject(self, trial: Trial, failure: TrialFailure) -> Trial:
-        self.checker.withdraw(config_key(trial.config))
-        program = self.forget(trial.config)
+        self.checker.withdraw(trial.key)
+        program = self.forget(trial)
         return failed(trial, with_advice(failure, program.job) if program else failure)
 
     def _attempt(self, trial: Trial, step: Callable[[Trial, Program], Trial]) -> Trial:
-        if trial.status == "ok" and config_key(trial.config) not in self._programs:
+        if trial.status == "ok" and trial.key not in self._programs:
             [trial] = self.build([trial])
         try:
-            return step(trial, self.program(trial.config)) if trial.status == "ok" else trial
+            return step(trial, self.program(trial)) if trial.status == "ok" else trial
         except TrialFailure as failure:
             return self.reject(trial, failure)
 
@@ -164,7 +163,7 @@ class Measurer:
         self, checker: Checker, trial: Trial, program: Program, attempts: Iterable[int]
     ) -> float:
         with self._stopwatch("check"):
-            return checker.check(self._runner, program, config_key(trial.config), attempts)
+            return checker.check(self._runner, program, trial.key, attempts)
 
     def _time(self, guess_s: float, best_s: float, trial: Trial, program: Program) -> Trial:
         with self._stopwatch("timing"):

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ..errors import TrialFailure
+from ..values import config_key
 from .timing import Timing
 
 
@@ -21,6 +22,10 @@ class Trial:
     resumed: bool = False  # taken from the store
     disturbed: bool = False  # timed while the device was busy or slow
     details: Mapping[str, Any] = field(default_factory=dict, repr=False, compare=False)  # as stored
+    key: str = field(default="", repr=False, compare=False)  # the config, before a factory saw it
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "key", self.key or config_key(self.config))
 
 
 def noted(trial: Trial, **details: Any) -> Trial:

@@ -45,7 +45,7 @@ def conclude(
         cause = "the configs give different answers and none has a majority"
         raise TuningError(f"{cause}; give reference= or baseline= to say which is right", trials)
     trial = log.trials[best[0]]
-    program, time = measurer.program(trial.config), timing_of(trial).estimate
+    program, time = measurer.program(trial), timing_of(trial).estimate
     job, measured = program.job, (time.median, (time.low, time.high))
     contract = contract_of(job, task.options, program.uses_tf32 or checker.answer.uses_tf32)
     notes = notes + [_UNCHECKED] * (checker.method == "none") + [_UNGUARDED] * bool(job.remake)
@@ -64,9 +64,9 @@ def conclude(
     ties = [log.trials[key].config for key in best[1:] + [t for k in best for t in log.twins[k]]]
     why = "the baseline, which nothing beat" if trial is baseline else "the fastest in the retest"
     logger.info("chose %s: %s, checked by %s", trial.config, why, checker.method)
-    bare = Program(dataclasses.replace(job, contents={}), program.binaries)  # so the copies can go
+    bare = dataclasses.replace(job, contents={}, remake=None, memory=())  # only what a launch needs
     return Result(
-        best=Winner(trial.config, *measured, bare),
+        best=Winner(trial.config, *measured, Program(bare, program.binaries)),
         trials=trials,
         ties=ties,
         baseline=baseline,

@@ -9,7 +9,7 @@ from ..errors import TrialFailure
 from ..measure.trial import Trial, failed, timed, timing_of
 from ..search import Ranker
 from ..store import Run
-from ..values import config_key, normalise_fields
+from ..values import normalise_fields
 from .task import Task
 
 _OUTVOTED = TrialFailure("wrong_result", "most configs gave another answer")
@@ -17,7 +17,7 @@ logger = logging.getLogger(__name__)
 
 
 class TrialLog:
-    """Trials are known by their configs' keys. `outvoted` gives those that are in a minority now.
+    """Trials are known by their keys. `outvoted` gives those that are in a minority now.
 
     A twin has the same binary and launch as an earlier trial, and shares its fate.
     """
@@ -35,7 +35,7 @@ class TrialLog:
 
     def record(self, trial: Trial, stored: Run | None = None) -> Trial:
         """Store it and learn from it, in place of any earlier trial of its config."""
-        key, launch = config_key(trial.config), trial.details.get("launch")
+        key, launch = trial.key, trial.details.get("launch")
         if stored:
             self._runs[key] = stored
         if key not in self.trials:

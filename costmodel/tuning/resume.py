@@ -28,7 +28,7 @@ def resume(task: Task, candidates: Candidates, measurer: Measurer, log: TrialLog
     for trial, run in sorted(found, key=lambda pair: pair[1].created):
         if measurer.checker.is_voting:
             trial = measurer.check(trial, FIRST_CHECKS)
-            measurer.forget(trial.config)
+            measurer.forget(trial)
         log.record(trial, run)
 
 

@@ -103,7 +103,8 @@ def test_a_file_as_people_save_it_gives_the_same_runs_once(load, form):
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16-le"])
 @pytest.mark.parametrize("name", ["€", "Größe in µs"])
 def test_a_rare_letter_far_down_in_a_file(load, encoding, name):
-    rows = "kernel,target,config.tile,seconds,status\n" + "mm,A100,16,0.5,ok\n" + "\n" * 250_000
+    rows = "kernel,target,config.tile,seconds,status\n" + "mm,A100,\x1b[1m\x1b[31m,0.5,ok\n" * 2000
+    rows += "\n" * 250_000
     assert load(f"{rows}{name},A100,16,0.5,ok".encode(encoding)) == 0
     assert {run.problem.kernel for run in stored_runs()} == {"mm", name}
 

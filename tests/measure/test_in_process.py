@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import pickle
 import tracemalloc
 
 import numpy as np
@@ -27,6 +28,7 @@ def test_answers_are_checked_and_the_callers_data_is_left_as_it_was():
     statuses = [by_body(result.trials)[body].status for body in ("RIGHT out[5] = 0;", "", "oops")]
     assert statuses == ["wrong_result", "wrong_result", "compile_error"]
     assert result.best.config == {"body": "RIGHT"} and (problem.out == 7).all()
+    assert pickle.loads(pickle.dumps(result)).trials == result.trials
     result.best.run()
     assert (problem.out == 2 * problem.x).all()
 

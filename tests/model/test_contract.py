@@ -1,4 +1,4 @@
-"""One suite for every cost model. A new one gets a line in `models`."""
+"""One suite for every cost model. A new one gets a line in `MODELS`."""
 
 import dataclasses
 import functools
@@ -38,20 +38,20 @@ def history():
     return History([*map(problem, sides)], rows, Table.of(CONFIGS * 6), times, np.ones(len(rows)))
 
 
-@functools.cache
-def models():
-    own, pretrained = KernelModel.fit(history()), PretrainedModel.fit([history()], {})
-    return {
-        "per kernel": own,
-        "pretrained": pretrained,
-        "roofline": RooflineModel(Ensemble(), lambda row: seconds(CONFIGS[row], 1000)),
-        "ensemble": Ensemble([(own, 3), (pretrained, 1), (Ensemble(), 5)]),
-    }
+MODELS = {
+    "per kernel": lambda: KernelModel.fit(history()),
+    "pretrained": lambda: PretrainedModel.fit([history()], {}),
+    "roofline": lambda: RooflineModel(Ensemble(), lambda row: seconds(CONFIGS[row], 1000)),
+    "ensemble": lambda: Ensemble(
+        [(made("per kernel"), 3), (made("pretrained"), 1), (Ensemble(), 5)]
+    ),
+}
+made = functools.cache(lambda name: MODELS[name]())
 
 
-@pytest.fixture(params=["per kernel", "pretrained", "roofline", "ensemble"])
+@pytest.fixture(params=MODELS)
 def model(request):
-    return models()[request.param]
+    return made(request.param)
 
 
 def test_every_candidate_gets_a_score_with_its_uncertainty(model):
@@ -82,7 +82,8 @@ def test_what_it_never_saw_gets_a_finite_answer_or_none(model, rows):
 
 
 def test_an_ensemble_weighs_only_those_that_answer():
-    own, pretrained, _, both = (m.predict(TABLE, problem(1000)) for m in models().values())
+    names = "per kernel", "pretrained", "ensemble"
+    own, pretrained, both = (made(name).predict(TABLE, problem(1000)) for name in names)
     np.testing.assert_allclose(both.mean, 0.75 * own.mean + 0.25 * pretrained.mean, rtol=1e-5)
     assert Ensemble().predict(TABLE, problem(1000)) is None
 
