@@ -39,7 +39,11 @@ class SourceKernel(Kernel):
             self.args, self.returns, self.roles = args, returns, (outputs, inouts, scratch, zeroed)
         else:
             super().__init__(args, outputs, inouts, scratch, zeroed, returns)
-        self._given = given_as(source, entry, defines, flags)
+        # Equal only for the same code: the types are there because 2 equals 2.0, and lists change.
+        own, kinds = {**defines} if defines else None, []
+        for value in own.values() if own else ():
+            kinds.append(int if type(value) is int else repr(value))
+        self._given = source, entry, own, flags and copy.copy(flags), kinds
 
     @property
     def entry(self) -> str:
@@ -81,12 +85,6 @@ class SourceKernel(Kernel):
 
     def _options(self) -> list[str]:
         return [*(f"-D{name}={value}" for name, value in self.defines.items()), *self.flags]
-
-
-def given_as(source: Any, entry: str, defines: Any, flags: Any) -> tuple[Any, ...]:
-    """Equal only for the same code. The text is there because 2 equals 2.0, and lists change."""
-    own = {**defines} if defines else None
-    return source, entry, own, flags and copy.copy(flags), own and repr(own)
 
 
 def identifier(what: str, name: Any) -> str:

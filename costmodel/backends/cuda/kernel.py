@@ -15,10 +15,10 @@ from ...errors import TrialFailure
 from ...values import is_number, whole_number
 from .. import binary as binaries
 from .. import cubin
-from ..base import Builder, Kernel, Launch
+from ..base import Builder, Launch
 from ..c.arguments import convert
 from ..c.prototype import Parameter
-from ..c.source import SourceKernel, given_as
+from ..c.source import SourceKernel
 from ..launching import Function, remember
 from . import nvrtc
 
@@ -53,8 +53,10 @@ class CudaKernel(SourceKernel):
     ) -> None:
         if not isinstance(entry, str) or not _is_entry(entry):
             raise ValueError(f"entry must be a C++ name, such as 'scale<float>', not {entry!r}")
-        Kernel.__init__(self, args, outputs, inouts, scratch, zeroed, returns)
-        self._given = given_as(source, entry, defines, flags)
+        SourceKernel.__init__(
+            self, source, entry, defines=defines, flags=flags, args=args, returns=returns
+        )
+        self.roles = outputs, inouts, scratch, zeroed
         self.grid, self.block = (
             cubin.as_extents("grid", grid, 0),
             cubin.as_extents("block", block, 1),
