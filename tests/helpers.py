@@ -105,14 +105,14 @@ def finished(process):
     return printed
 
 
+def started_under(home):
+    """The processes that have this COSTMODEL_HOME."""
+    found = psutil.process_iter(["environ", "cmdline"])
+    return [p for p in found if (p.info["environ"] or {}).get("COSTMODEL_HOME") == str(home)]
+
+
 def leftovers(home):
-    """Processes that were started under this COSTMODEL_HOME."""
-    found = []
-    for process in psutil.process_iter():
-        with contextlib.suppress(psutil.Error):
-            if process.environ().get("COSTMODEL_HOME") == str(home):
-                found.append(process.cmdline())
-    return found
+    return [process.info["cmdline"] for process in started_under(home)]
 
 
 def wait_until(condition, seconds=60):

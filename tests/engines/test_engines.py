@@ -1,15 +1,27 @@
 """Real Ray clusters on loopback."""
 
 import collections
+import contextlib
 import os
+import re
 import signal
 
+import psutil
 import pytest
 
 from costmodel.values import to_json
 
 from ..bowl import fill
-from ..helpers import Doubling, command, exported, finished, leftovers, stored_runs, wait_until
+from ..helpers import (
+    Doubling,
+    command,
+    exported,
+    finished,
+    leftovers,
+    started_under,
+    stored_runs,
+    wait_until,
+)
 
 WORKLOAD = """
 import numpy as np, costmodel as cm
@@ -70,13 +82,30 @@ cluster.shutdown()
 """
 
 
+def assert_all_ends(home):
+    """Ray's own agents can take minutes to notice that their node has gone, so they are helped."""
+
+    def is_clean():
+        for process in started_under(home):
+            if re.search(
+                r"ray/.*agent|ray::\w*Agent", " ".join((process.info["cmdline"] or [])[:3])
+            ):
+                with contextlib.suppress(psutil.Error):
+                    process.kill()
+        return not leftovers(home)
+
+    with contextlib.suppress(AssertionError):
+        wait_until(is_clean)
+    assert leftovers(home) == []
+
+
 @pytest.fixture
 def mine(tmp_path, monkeypatch, home):
     (tmp_path / "mine.py").write_text(WORKLOAD)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("RAY_TMPDIR", "/tmp")  # the path of a socket must be short
     yield
-    wait_until(lambda: not leftovers(home))
+    assert_all_ends(home)
 
 
 def distinct_runs():
@@ -100,7 +129,7 @@ def test_a_driver_that_is_killed_goes_on_where_it_stopped(mine, script, home):
     wait_until(lambda: len(exported()) >= 3, 120)
     os.kill(first.pid, signal.SIGKILL)
     first.wait()
-    wait_until(lambda: not leftovers(home))
+    assert_all_ends(home)
     stored = distinct_runs()
     assert f"{16 - stored} new trials" in finished(script(program, *words))
     assert distinct_runs() == 16
