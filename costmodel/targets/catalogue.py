@@ -2,75 +2,146 @@
 
 import functools
 import re
-from typing import Any
+from typing import Any, NamedTuple
 
-# Model: compute capability, SMs or compute units, shared KiB per SM, L2 MiB, GB/s, warp size.
-_GPUS: dict[str, tuple[tuple[int, int] | None, int, int, float, float, int]] = {
-    "V100": ((7, 0), 80, 96, 6, 900, 32),
-    "T4": ((7, 5), 40, 64, 4, 320, 32),
-    "RTX 2080 Ti": ((7, 5), 68, 64, 5.5, 616, 32),
-    "Titan RTX": ((7, 5), 72, 64, 6, 672, 32),
-    "A100": ((8, 0), 108, 164, 40, 1555, 32),
-    "A100 80GB": ((8, 0), 108, 164, 40, 2039, 32),
-    "A100 80GB PCIe": ((8, 0), 108, 164, 40, 1935, 32),
-    "A30": ((8, 0), 56, 164, 24, 933, 32),
-    "A10": ((8, 6), 72, 100, 6, 600, 32),
-    "A10G": ((8, 6), 80, 100, 6, 600, 32),
-    "A40": ((8, 6), 84, 100, 6, 696, 32),
-    "A4000": ((8, 6), 48, 100, 4, 448, 32),
-    "A5000": ((8, 6), 64, 100, 6, 768, 32),
-    "A6000": ((8, 6), 84, 100, 6, 768, 32),
-    "RTX 3060": ((8, 6), 28, 100, 2.25, 360, 32),
-    "RTX 3060 Laptop": ((8, 6), 30, 100, 3, 336, 32),
-    "RTX 3070": ((8, 6), 46, 100, 4, 448, 32),
-    "RTX 3080": ((8, 6), 68, 100, 5, 760, 32),
-    "RTX 3090": ((8, 6), 82, 100, 6, 936, 32),
-    "L4": ((8, 9), 58, 100, 48, 300, 32),
-    "L40": ((8, 9), 142, 100, 96, 864, 32),
-    "L40S": ((8, 9), 142, 100, 96, 864, 32),
-    "RTX 4080": ((8, 9), 76, 100, 64, 717, 32),
-    "RTX 4090": ((8, 9), 128, 100, 72, 1008, 32),
-    "RTX 6000 Ada": ((8, 9), 142, 100, 96, 960, 32),
-    "H100": ((9, 0), 132, 228, 50, 3350, 32),
-    "H100 PCIe": ((9, 0), 114, 228, 50, 2000, 32),
-    "H100 NVL": ((9, 0), 132, 228, 60, 3900, 32),
-    "H200": ((9, 0), 132, 228, 60, 4800, 32),
-    "B200": ((10, 0), 148, 228, 126, 8000, 32),
-    "RTX 5080": ((12, 0), 84, 100, 64, 960, 32),
-    "RTX 5090": ((12, 0), 170, 100, 96, 1792, 32),
-    "W6600": (None, 28, 64, 2, 224, 32),
-    "MI100": (None, 120, 64, 8, 1229, 64),
-    "MI210": (None, 104, 64, 8, 1638, 64),
-    "MI250X": (None, 110, 64, 8, 1638, 64),  # one of its two dies, which is what a program sees
-    "MI300X": (None, 304, 64, 32, 5300, 64),
-    "MI355X": (None, 256, 160, 32, 8000, 64),
+
+class Gpu(NamedTuple):
+    """Rates are dense and at the boost clock, and matrix products add up in float32."""
+
+    architecture: str
+    cores: int  # SMs or compute units
+    l2_mib: float
+    bandwidth_gb_s: float
+    float32_tflops: float
+    matrix_tflops: float  # of float16
+
+
+class Architecture(NamedTuple):
+    """What one SM or compute unit has."""
+
+    compute_capability: tuple[int, int] | None
+    warp_size: int
+    shared_kib: int
+    register_kib: int
+    threads: int
+    tf32_share: float  # of the matrix rate for float16; for AMD, that of float32 if it has no such
+    copies_ahead: bool  # from global to shared memory, without passing registers
+    typical: str  # the model whose rates stand in for those of one that is not listed
+
+
+ARCHITECTURES = {
+    "sm_70": Architecture((7, 0), 32, 96, 256, 2048, 0, False, "V100"),
+    "sm_75": Architecture((7, 5), 32, 64, 256, 1024, 0, False, "RTX 2080 Ti"),
+    "sm_80": Architecture((8, 0), 32, 164, 256, 2048, 0.5, True, "A100"),
+    "sm_86": Architecture((8, 6), 32, 100, 256, 1536, 0.5, True, "RTX 3090"),
+    "sm_89": Architecture((8, 9), 32, 100, 256, 1536, 0.5, True, "RTX 4090"),
+    "sm_90": Architecture((9, 0), 32, 228, 256, 2048, 0.5, True, "H100"),
+    "sm_100": Architecture((10, 0), 32, 228, 256, 2048, 0.5, True, "B200"),
+    "sm_120": Architecture((12, 0), 32, 100, 256, 1536, 0.5, True, "RTX 5090"),
+    "cdna1": Architecture(None, 64, 64, 256, 2560, 0.25, False, "MI100"),
+    "cdna2": Architecture(None, 64, 64, 512, 2048, 0.25, False, "MI250X"),
+    "cdna3": Architecture(None, 64, 64, 512, 2048, 0.5, False, "MI300X"),
+    "cdna4": Architecture(None, 64, 160, 512, 2048, 0.0625, False, "MI355X"),
+    "rdna2": Architecture(None, 32, 64, 256, 1024, 0, False, "W6600"),
+    "rdna3": Architecture(None, 32, 64, 384, 1024, 0, False, "AMD Radeon RX 7900 XTX"),
+    "rdna4": Architecture(None, 32, 64, 384, 1024, 0, False, "AMD Radeon RX 9070 XT"),
 }
-_BRANDS = "nvidia|amd|geforce|tesla|quadro|radeon|instinct|pro|rtx|gpu|generation"
+# Stored keys hold a model's name. One that begins with its maker's is the driver's own, and is
+# stored in lower case, as is that of any GPU which is not listed. So name a new one in that way.
+GPUS = {
+    "V100": Gpu("sm_70", 80, 6, 900, 15.7, 125),
+    "T4": Gpu("sm_75", 40, 4, 320, 8.1, 65),
+    "RTX 2080 Ti": Gpu("sm_75", 68, 5.5, 616, 13.4, 53.8),
+    "Titan RTX": Gpu("sm_75", 72, 6, 672, 16.3, 130),
+    "A100": Gpu("sm_80", 108, 40, 1555, 19.5, 312),
+    "A100 80GB": Gpu("sm_80", 108, 40, 2039, 19.5, 312),
+    "A100 80GB PCIe": Gpu("sm_80", 108, 40, 1935, 19.5, 312),
+    "A30": Gpu("sm_80", 56, 24, 933, 10.3, 165),
+    "A10": Gpu("sm_86", 72, 6, 600, 31.2, 125),
+    "A10G": Gpu("sm_86", 80, 6, 600, 35, 70),
+    "A40": Gpu("sm_86", 84, 6, 696, 37.4, 149.7),
+    "A4000": Gpu("sm_86", 48, 4, 448, 19.2, 76.7),
+    "A5000": Gpu("sm_86", 64, 6, 768, 27.8, 111.1),
+    "A6000": Gpu("sm_86", 84, 6, 768, 38.7, 154.8),
+    "RTX 3060": Gpu("sm_86", 28, 2.25, 360, 12.7, 25.5),
+    "RTX 3060 Laptop": Gpu("sm_86", 30, 3, 336, 10.9, 21.9),
+    "NVIDIA GeForce RTX 3060 Ti": Gpu("sm_86", 38, 4, 448, 16.2, 32.4),
+    "RTX 3070": Gpu("sm_86", 46, 4, 448, 20.3, 40.6),
+    "RTX 3080": Gpu("sm_86", 68, 5, 760, 29.8, 59.5),
+    "NVIDIA GeForce RTX 3080 Ti": Gpu("sm_86", 80, 6, 912, 34.1, 68.2),
+    "RTX 3090": Gpu("sm_86", 82, 6, 936, 35.6, 71),
+    "NVIDIA GeForce RTX 3090 Ti": Gpu("sm_86", 84, 6, 1008, 40, 80),
+    "L4": Gpu("sm_89", 58, 48, 300, 30.3, 121),
+    "NVIDIA L20": Gpu("sm_89", 92, 96, 864, 59.8, 119.5),
+    "L40": Gpu("sm_89", 142, 96, 864, 90.5, 181),
+    "L40S": Gpu("sm_89", 142, 96, 864, 91.6, 362),
+    "NVIDIA GeForce RTX 4060": Gpu("sm_89", 24, 24, 272, 15.1, 30.2),
+    "NVIDIA GeForce RTX 4060 Ti": Gpu("sm_89", 34, 32, 288, 22.1, 44.1),
+    "NVIDIA GeForce RTX 4070": Gpu("sm_89", 46, 36, 504, 29.1, 58.3),
+    "NVIDIA GeForce RTX 4070 SUPER": Gpu("sm_89", 56, 48, 504, 35.5, 71),
+    "NVIDIA GeForce RTX 4070 Ti": Gpu("sm_89", 60, 48, 504, 40.1, 80.2),
+    "NVIDIA GeForce RTX 4070 Ti SUPER": Gpu("sm_89", 66, 48, 672, 44.1, 88.2),
+    "RTX 4080": Gpu("sm_89", 76, 64, 717, 48.7, 97.5),
+    "NVIDIA GeForce RTX 4080 SUPER": Gpu("sm_89", 80, 64, 736, 52.2, 104.4),
+    "RTX 4090": Gpu("sm_89", 128, 72, 1008, 82.6, 165.2),
+    "RTX 6000 Ada": Gpu("sm_89", 142, 96, 960, 91.1, 364),
+    "H100": Gpu("sm_90", 132, 50, 3350, 67, 989),
+    "H100 PCIe": Gpu("sm_90", 114, 50, 2000, 51, 756),
+    "H100 NVL": Gpu("sm_90", 132, 60, 3900, 60, 835),
+    "NVIDIA H800": Gpu("sm_90", 132, 50, 3350, 67, 989),
+    "NVIDIA H20": Gpu("sm_90", 78, 60, 4000, 44, 148),
+    "H200": Gpu("sm_90", 132, 60, 4800, 67, 989),
+    "B200": Gpu("sm_100", 148, 126, 8000, 75, 2250),
+    "NVIDIA GeForce RTX 5060 Ti": Gpu("sm_120", 36, 32, 448, 23.7, 47.4),
+    "NVIDIA GeForce RTX 5070": Gpu("sm_120", 48, 48, 672, 30.9, 61.7),
+    "NVIDIA GeForce RTX 5070 Ti": Gpu("sm_120", 70, 48, 896, 43.9, 87.9),
+    "RTX 5080": Gpu("sm_120", 84, 64, 960, 56.3, 112.6),
+    "RTX 5090": Gpu("sm_120", 170, 96, 1792, 104.8, 209.5),
+    "W6600": Gpu("rdna2", 28, 2, 224, 10.4, 20.8),
+    "AMD Radeon RX 7900 XT": Gpu("rdna3", 84, 6, 800, 51.5, 103),
+    "AMD Radeon RX 7900 XTX": Gpu("rdna3", 96, 6, 960, 61.4, 123),
+    "AMD Radeon PRO W7900": Gpu("rdna3", 96, 6, 864, 61.3, 123),
+    "AMD Radeon RX 9070 XT": Gpu("rdna4", 64, 8, 640, 48.7, 195),
+    "MI100": Gpu("cdna1", 120, 8, 1229, 23.1, 184.6),
+    "MI210": Gpu("cdna2", 104, 8, 1638, 22.6, 181),
+    "MI250X": Gpu("cdna2", 110, 8, 1638, 23.9, 191.5),  # one of its two dies, as a program sees it
+    "AMD Instinct MI300A": Gpu("cdna3", 228, 24, 5300, 122.6, 980.6),
+    "MI300X": Gpu("cdna3", 304, 32, 5300, 163.4, 1307.4),
+    "AMD Instinct MI325X": Gpu("cdna3", 304, 32, 6000, 163.4, 1307.4),
+    "AMD Instinct MI350X": Gpu("cdna4", 256, 32, 8000, 144.2, 2306.9),
+    "MI355X": Gpu("cdna4", 256, 32, 8000, 157.3, 2516.6),
+}
+_BRANDS = "nvidia|amd|geforce|tesla|quadro|radeon|instinct|pro|rtx|rx|gpu|generation"
 # A name with one of these words is another chip than the name without it.
 _VARIANTS = {"ti", "super", "laptop", "ada", "mig", "d", "x", "xp", "v", "black"}
 
 
 @functools.lru_cache(maxsize=256)
-def look_up(name: str) -> tuple[str, dict[str, Any]]:
-    """The model's usual name and its properties. An unknown name has none."""
+def listed_as(name: str) -> str | None:
     words = _words(name)
     matches = [
         model
-        for model in _GPUS
+        for model in GPUS
         if _words(model) <= words and not (words - _words(model)) & _VARIANTS
     ]
-    if not matches:
+    return max(matches, key=lambda match: len(_words(match)), default=None)
+
+
+@functools.lru_cache(maxsize=256)
+def look_up(name: str) -> tuple[str, dict[str, Any]]:
+    """The model's usual name and its properties. An unknown name has none."""
+    if not (model := listed_as(name)):
         return " ".join(re.split(r"[\s_]+", name.strip().lower())), {}
-    model = max(matches, key=lambda match: len(_words(match)))
-    capability, cores, shared_kib, l2_mib, bandwidth, warp_size = _GPUS[model]
-    return model, {
+    gpu = GPUS[model]
+    architecture = ARCHITECTURES[gpu.architecture]
+    return model.lower() if model.startswith(("NVIDIA ", "AMD ")) else model, {
         "kind": "gpu",
-        "compute_capability": capability,
-        "cores": cores,
-        "shared_bytes": shared_kib * 1024,
-        "l2_bytes": int(l2_mib * 2**20),
-        "bandwidth_gb_s": bandwidth,
-        "warp_size": warp_size,
+        "compute_capability": architecture.compute_capability,
+        "cores": gpu.cores,
+        "shared_bytes": architecture.shared_kib * 1024,
+        "l2_bytes": int(gpu.l2_mib * 2**20),
+        "bandwidth_gb_s": gpu.bandwidth_gb_s,
+        "warp_size": architecture.warp_size,
     }
 
 

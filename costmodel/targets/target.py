@@ -64,3 +64,8 @@ def properties_of(target: Target) -> dict[str, Any]:
     """What is known, as keywords from which `Target` makes it again."""
     names = [f.name for f in dataclasses.fields(target) if f.kw_only and f.init]
     return {name: getattr(target, name) for name in names if getattr(target, name) is not None}
+
+
+def chip_of(target: Target) -> str:
+    """Its model, whatever its memory and its board."""
+    return " ".join(word for word in target.model.split() if word not in ("80GB", "PCIe", "NVL"))

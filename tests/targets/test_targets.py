@@ -3,6 +3,7 @@ import os
 import pytest
 
 import costmodel as cm
+from costmodel.targets import catalogue, machine_of
 
 
 def test_this_cpu_is_detected():
@@ -32,7 +33,25 @@ def test_usual_spellings_are_one_target(spellings, cores, arch):
     assert (target.cores, target.arch, target.kind) == (cores, arch, "gpu")
 
 
-@pytest.mark.parametrize("name", ["Quantum 9", "RTX 3080 Ti", "A1000", "GTX TITAN X", "Titan V"])
+@pytest.mark.parametrize("name", ["Quantum 9", "RTX 3070 Ti", "A1000", "GTX TITAN X", "Titan V"])
 def test_an_unknown_name_has_unknown_properties(name):
     assert cm.Target(name).cores is None
     assert cm.Target(name, cores=7).cores == 7
+
+
+def test_a_gpu_that_was_listed_later_keeps_the_name_in_its_stored_keys():
+    assert cm.Target("RTX 4070").model == "nvidia geforce rtx 4070"
+    assert cm.Target("NVIDIA GeForce RTX 4070 Ti SUPER").cores == 66
+
+
+@pytest.mark.parametrize("name", catalogue.GPUS)
+def test_every_listed_gpu_is_found_and_its_figures_agree(name):
+    machine = machine_of(cm.Target(name))
+    assert catalogue.listed_as(name) == name and machine.matrix_flops >= 1.9 * machine.flops
+    # A core has 64 to 128 lanes, which make two flops in each cycle of 1.3 to 3.1 GHz.
+    assert 64 * 2 * 1.3e9 < machine.flops / machine.cores < 128 * 2 * 3.1e9
+
+
+def test_a_gpu_that_is_not_listed_takes_the_rates_of_its_architecture():
+    new = machine_of(cm.Target("new", compute_capability=(10, 3), cores=74))
+    assert new.matrix_flops == machine_of(cm.Target("B200")).matrix_flops / 2

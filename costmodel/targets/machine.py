@@ -1,0 +1,58 @@
+"""All that the cost model needs of a GPU, with a close relative's figures for what is not known."""
+
+from dataclasses import dataclass
+
+from .catalogue import ARCHITECTURES, GPUS, listed_as
+from .target import Target
+
+
+@dataclass(frozen=True)
+class Machine:
+    """Sizes are of one core, apart from the L2's. Rates are of the whole GPU, in a second."""
+
+    generation: float  # NVIDIA's compute capability, or 0 for AMD
+    cores: int
+    warp_size: int
+    shared_bytes: int
+    register_bytes: int
+    threads: int
+    l2_bytes: int
+    copies_ahead: bool
+    bytes_per_s: float
+    flops: float
+    matrix_flops: float
+    tf32_flops: float
+
+
+def machine_of(target: Target) -> Machine:
+    like = GPUS[listed_as(target.name) or _relative(target)]
+    architecture, cores = ARCHITECTURES[like.architecture], target.cores or like.cores
+    major, minor = target.compute_capability or architecture.compute_capability or (0, 0)
+    share = cores / like.cores
+    flops, matrix_flops = like.float32_tflops * share * 1e12, like.matrix_tflops * share * 1e12
+    return Machine(
+        major + minor / 10,
+        cores,
+        target.warp_size or architecture.warp_size,
+        target.shared_bytes or architecture.shared_kib * 1024,
+        architecture.register_kib * 1024,
+        architecture.threads,
+        target.l2_bytes or int(like.l2_mib * 2**20),
+        architecture.copies_ahead,
+        (target.bandwidth_gb_s or like.bandwidth_gb_s * share) * 1e9,
+        flops,
+        matrix_flops,
+        max(flops, matrix_flops * architecture.tf32_share),
+    )
+
+
+def _relative(target: Target) -> str:
+    """Of the latest architecture that is no later. With nothing to go by, it is the A100."""
+    if target.compute_capability:
+        known = [a for a in ARCHITECTURES.values() if a.compute_capability]
+        older = [a for a in known if (a.compute_capability or ()) <= target.compute_capability]
+        return (older or known[:1])[-1].typical
+    if target.warp_size == 64 or "instinct" in target.name.lower():
+        wide = [a.typical for a in ARCHITECTURES.values() if a.warp_size == 64]
+        return min(wide, key=lambda model: abs(GPUS[model].cores - (target.cores or 304)))
+    return ARCHITECTURES["rdna3" if "radeon" in target.name.lower() else "sm_80"].typical
