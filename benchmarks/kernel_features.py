@@ -1,18 +1,18 @@
 """Top-5 on this project's CPU runs with a whole kernel held out, with and without reading it."""
 
+import math
 import statistics
 import sys
 
 import numpy as np
 from common import own_histories, report
 
+from costmodel.backends.survey import survey
+from costmodel.evaluation.evaluate import rankers_for
 from costmodel.evaluation.replay import Recording, replay
 from costmodel.model.files import ModelFile
 from costmodel.model.pretrained import PretrainedModel
-from costmodel.options import Options
-from costmodel.search import Ranker
-from costmodel.space import candidates_of
-from costmodel.store import Problem, StoreAccess
+from costmodel.store import Problem
 from costmodel.workloads import CUTILE, workload
 
 TRIES, SEEDS = 5, 3
@@ -22,17 +22,14 @@ def top_five(recording: Recording, model: ModelFile) -> list[float]:
     problem, records = recording.problem, recording.records()
     chosen = workload(problem.kernel)
     case = chosen.case(**{name: problem.shape[name] for name in chosen.shapes[0]}, device="cpu")
-    estimates = {id(record): case.factory(record).estimate(problem.target) for record in records}
-    candidates, bare = (
-        candidates_of(records, None, None),
-        Problem("", problem.target, problem.shape, {}),
-    )
+    structure = survey(case.factory, problem.target, records, most_s=math.inf)
+    bare = Problem("", problem.target, problem.shape, {})
 
     def searched(seed: int, reads_kernel: bool) -> list[int]:
-        estimate = (lambda config: estimates[id(config)]) if reads_kernel else None
-        ranker = Ranker(
-            candidates, bare, Options(model=model, seed=seed), StoreAccess(False), estimate
+        one = Recording(
+            bare, recording.configs, recording.seconds, structure if reads_kernel else None
         )
+        [ranker] = rankers_for(one, model, [seed])
         return replay(ranker.strategy, recording.seconds, TRIES)
 
     rng = np.random.default_rng(0)

@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from .arrays import ArraySpec
     from .backends.c import CKernel
     from .backends.call import Call
     from .backends.cuda import CudaKernel
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 __all__ = [
+    "ArraySpec",
     "CKernel",
     "Call",
     "CostmodelWarning",
@@ -59,6 +61,7 @@ __all__ = [
 
 # Names load on first use, so that importing the package costs nothing.
 _HOMES = {
+    "ArraySpec": "arrays",
     "CKernel": "backends.c",
     "Call": "backends.call",
     "CostmodelWarning": "errors",

@@ -14,10 +14,12 @@ from typing import Any
 import numpy as np
 
 from . import cuda, pytorch
+from .values import whole_number
 
 # An ndarray's address is its first field. Reading it there is five times faster than asking.
 DATA_OFFSET = object.__basicsize__
 word_at = ctypes.c_int64.from_address
+NOWHERE = "nowhere"  # the device of an `ArraySpec`
 _DLPACK_CPU = (1, 3)  # ordinary and pinned host memory
 
 
@@ -64,12 +66,43 @@ class Layout:
         return _at(self.address or 1, self.shape, self.strides, f"|V{self.dtype.itemsize}")
 
 
+class ArraySpec:
+    """An array's shape and dtype without its data, to rank kernels where there is no GPU.
+
+    It is aligned, and contiguous unless it has `strides`, which count elements, as in PyTorch.
+    """
+
+    def __init__(
+        self, shape: Sequence[int] | int, dtype: Any, *, strides: Sequence[int] | None = None
+    ) -> None:
+        extents = shape if isinstance(shape, Sequence) else (shape,)
+        self.shape = tuple(whole_number("each extent", n, least=0) for n in extents)
+        is_named = isinstance(dtype, str) or type(dtype).__module__ == "torch"
+        self.dtype = dtype_named(str(dtype).removeprefix("torch.")) if is_named else np.dtype(dtype)
+        self.ndim, self.size = len(self.shape), math.prod(self.shape)
+        if strides is None:
+            strides = [math.prod(self.shape[axis + 1 :]) for axis in range(self.ndim)]
+        self.strides = tuple(whole_number("each stride", n, least=0) for n in strides)
+        if len(self.strides) != self.ndim:
+            raise ValueError(f"the shape {self.shape} needs {self.ndim} strides, not {strides!r}")
+
+    def stride(self, axis: int | None = None) -> Any:
+        return self.strides if axis is None else self.strides[axis]
+
+    def numel(self) -> int:
+        return self.size
+
+    def __repr__(self) -> str:
+        return f"ArraySpec({self.shape}, {self.dtype.name!r}, strides={self.strides})"
+
+
 def is_array(value: Any) -> bool:
     if isinstance(value, np.ndarray):
         return not value.dtype.hasobject
     kind = type(value)
     return (
         hasattr(kind, "__dlpack_device__")
+        or kind is ArraySpec
         or hasattr(kind, "__cuda_array_interface__")
         or (kind is not type and "__cuda_array_interface__" in getattr(value, "__dict__", ()))
     )
@@ -109,6 +142,11 @@ def layout_of(array: Any) -> Layout:
         return Layout(array.ctypes.data, array.shape, array.strides, array.dtype, "cpu")
     if pytorch.is_tensor(array):
         return _torch_layout(array)
+    if isinstance(array, ArraySpec):
+        raise TypeError(
+            f"{array!r} has no data, so a kernel that holds it cannot run; it serves only to rank, "
+            "with Search(factory=...)"
+        )
     if hasattr(array, "__dlpack_device__") and array.__dlpack_device__()[0] in _DLPACK_CPU:
         return layout_of(np.from_dlpack(array))
     cupy = cuda.cupy()
@@ -118,6 +156,14 @@ def layout_of(array: Any) -> Layout:
         array = cupy.from_dlpack(array)
     memory = array.data
     return Layout(memory.ptr, array.shape, array.strides, array.dtype, f"cuda:{memory.device_id}")
+
+
+def outline_of(array: Any) -> Layout:
+    """For what only describes a kernel, and so takes an `ArraySpec` too."""
+    if not isinstance(array, ArraySpec):
+        return layout_of(array)
+    strides = tuple(stride * array.dtype.itemsize for stride in array.strides)
+    return Layout(id(array) << 8, array.shape, strides, array.dtype, NOWHERE)
 
 
 def address_reader(array: Any) -> Callable[[Any], int]:

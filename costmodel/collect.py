@@ -81,7 +81,7 @@ def collect(
         queues = {
             worker.target: _Queue(
                 stored_counts(worker),
-                (options.k + position) // len(kinds),
+                (options.tries + position) // len(kinds),
             )
             for position, worker in enumerate(kinds.values())
         }

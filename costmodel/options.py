@@ -7,7 +7,7 @@ import dataclasses
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from .features import Extractor
 from .paths import StrPath
@@ -16,13 +16,14 @@ from .values import is_number, normalise_fields, positive_number, whole_number
 
 Factory = Callable[[Any], Any]
 ENGINES = ("local", "ray")
+ENOUGH_HEADROOM, MOST_AUTO_TRIES = 1.05, 100  # at which `k="auto"` stops
 
 
 @dataclass(frozen=True)
 class Options:
     """docs/api.md explains each. `of` checks what a user gave; `replace` takes it as right."""
 
-    k: int = 10
+    k: int | Literal["auto"] = 10
     reference: Any = None
     baseline: Any = None
     shape: Any = None
@@ -69,6 +70,11 @@ class Options:
         return dataclasses.replace(self, **changes)
 
     @property
+    def tries(self) -> int:
+        """At most."""
+        return MOST_AUTO_TRIES if self.k == "auto" else self.k
+
+    @property
     def contract(self) -> dict[str, Any]:
         """What times are comparable under. It is in stored keys, so later options count if set."""
         first = {name: getattr(self, name) for name in ("rtol", "atol", "exact", "fast_math")}
@@ -89,6 +95,9 @@ def _checked(name: str, value: Any) -> Any:
     if isinstance(default, bool):
         return bool(value)
     match name:
+        case "k" if isinstance(value, str):
+            if value != "auto":
+                raise TypeError(f"k must be a whole number or 'auto', not {value!r}")
         case "k" | "seed":
             return whole_number(name, value, least=int(name == "k"))
         case "timeout_s" | "budget_s" | "build_timeout_s":

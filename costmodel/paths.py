@@ -31,3 +31,9 @@ def write_whole(path: Path, content: bytes) -> None:
 def _home() -> Path | None:
     home = os.environ.get("COSTMODEL_HOME")
     return Path(home).expanduser().absolute() if home else None
+
+
+def shipped_folder() -> Path:
+    """The models are inside an installed package, and beside that of a checkout."""
+    package = Path(__file__).parent
+    return package / "models" if (package / "models").is_dir() else package.parent / "models"

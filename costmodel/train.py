@@ -1,7 +1,7 @@
 """From stored runs to a model, with a card that says what it saw and how it did."""
 
 import itertools
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,9 +12,11 @@ from .evaluation.evaluate import OURS, Protocol, evaluate
 from .evaluation.splits import Fold, held_out
 from .evaluation.summary import summarise
 from .model.files import ModelFile
+from .model.gpu import GpuModel
 from .model.history import History
 from .model.per_kernel import KernelModel
 from .model.pretrained import PretrainedModel
+from .model.sweep import Sweep
 from .model.trees import OBJECTIVES
 from .values import to_json
 
@@ -50,6 +52,16 @@ def train(
     return ModelFile(models, pretrained, card)
 
 
+def train_for_gpus(histories: Mapping[str, History], sweeps: Sequence[Sweep]) -> ModelFile:
+    """The model that ranks any kernel by its structure. `evaluate --first-use` tests its recipe."""
+    import xgboost
+
+    seen = {sweep.problem.kernel for sweep in sweeps if sweep.weight}
+    kernels = {name: _data_seen(history) for name, history in histories.items() if name in seen}
+    card = {"costmodel": __version__, "xgboost": xgboost.__version__, "kernels": kernels}
+    return ModelFile(card=card, gpu=GpuModel.fit(sweeps))
+
+
 def _data_seen(history: History) -> dict[str, Any]:
     problems = to_json([problem.key for problem in history.problems]).encode()
     return {
@@ -71,7 +83,7 @@ def _trial(name: str, history: History, tiles: Mapping[str, str]) -> dict[str, A
     if inner := _split(name, outer.known[name], _RUNS_TO_CHOOSE, salt="inner")[1]:
         for objective in OBJECTIVES:
             tested = evaluate([inner], Protocol(_TRIES, objective=objective, tiles=tiles))
-            means = [curves[OURS].mean() for _, curves in tested]
+            means = [searches.curves[OURS].mean() for searches in tested]
             quality[objective] = float(np.mean(means)) if means else 0.0
     objective = max(OBJECTIVES, key=lambda o: quality[o] + _CLEAR_LEAD * (o == OBJECTIVES[0]))
     scores = _scores([outer], Protocol(_TRIES, objective=objective, tiles=tiles))
@@ -85,7 +97,7 @@ def _trial(name: str, history: History, tiles: Mapping[str, str]) -> dict[str, A
 
 def _split(name: str, history: History, runs: int, salt: str) -> tuple[str, Fold | None]:
     for holdout in ("shape", "target"):
-        for held in held_out(history, holdout, salt=salt)[:1]:
+        for held in held_out(history.problems, holdout, salt=salt)[:1]:
             known = history.only(set(range(len(history.problems))) - held).sample(runs)
             return holdout, Fold(name, {name: known}, _some_problems(history.only(held)))
     return "", None

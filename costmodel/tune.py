@@ -10,8 +10,9 @@ from .errors import DeviceLost, OutOfBudget, SetupError, warn
 from .features import Extractor
 from .measure.builder import parallel_builds
 from .measure.trial import Trial, noted
-from .options import Factory, Options
+from .options import ENOUGH_HEADROOM, Factory, Options
 from .paths import StrPath
+from .search import Ranker
 from .space import Space
 from .store import StoreArgument
 from .tuning.conclusion import conclude
@@ -23,6 +24,7 @@ from .tuning.retest import Retest
 from .tuning.task import Task
 
 _SEARCH_SHARE = 0.8  # of budget_s; the rest is for the retest
+_USUAL_AUTO_TRIES, _FEWEST_VOTERS = 6, 3
 _FEW_LEGAL = (
     "the search ended early: the constraints leave so little of the space that it found no more "
     "legal configs; give them as a list, or split a constraint into several"
@@ -33,7 +35,7 @@ def rank_then_measure(
     factory: Factory,
     space: Space | Iterable[Any],
     *,
-    k: int = 10,
+    k: int | Literal["auto"] = 10,
     reference: Any = None,
     baseline: Any = None,
     shape: Mapping[str, Any] | None = None,
@@ -64,7 +66,7 @@ def rank_then_measure(
 
     `factory(config)` describes a kernel, or a list of kernels. They run in another process, on
     copies of their arrays, unless `isolate=False`. `reference` is the expected value of their
-    outputs and inouts.
+    outputs and inouts. `k="auto"` measures until the result's `headroom` is at most 1.05.
     `timeout_s` limits one build or launch, and `budget_s` the whole call. docs/api.md explains
     every keyword. Raises `TuningError` if no config passes.
     """
@@ -103,15 +105,16 @@ def _tune(task: Task) -> Result:
                 trial = noted(trial, check=measurer.checker.method)
             on_trial(log.record(trial))
 
-        wanted = options.k + len(log.trials)
+        wanted = options.tries + len(log.trials)
         measurer.stop_at(started + _SEARCH_SHARE * budget_s)
         try:
             if not options.fresh:
-                resume(task, ranker.candidates, measurer, log, options.k)
+                resume(task, ranker.candidates, measurer, log, options.tries)
             ranker.strategy.plan(wanted - len(log.trials))
-            while left := wanted - len(log.trials):
+            while (left := wanted - len(log.trials)) and not _is_enough(options, ranker, log):
                 with task.stopwatch("rank"):
-                    configs = ranker.ask(min(left, _round_size(options.k, options.k - left)))
+                    planned = _USUAL_AUTO_TRIES if options.k == "auto" else options.k
+                    configs = ranker.ask(min(left, _round_size(planned, options.tries - left)))
                 if not configs:
                     notes += [] if ranker.candidates.counts.is_exact else [_FEW_LEGAL]
                     break
@@ -126,6 +129,14 @@ def _tune(task: Task) -> Result:
         if best and log.baseline and (trial := log.trials[log.baseline]).status != "ok":
             warn(f"the baseline failed with {trial.status}: {trial.error}")
         return conclude(task, ranker, measurer, log, best, ranker.notes + notes + retest.notes)
+
+
+def _is_enough(options: Options, ranker: Ranker, log: TrialLog) -> bool:
+    """With nothing to compare with, a wrong answer shows only against a majority."""
+    has_answer = options.reference is not None or options.baseline is not None
+    if options.k != "auto" or (not has_answer and len(log.ranked()) < _FEWEST_VOTERS):
+        return False
+    return ranker.headroom() <= ENOUGH_HEADROOM
 
 
 def _round_size(k: int, done: int) -> int:

@@ -3,13 +3,25 @@
 from costmodel.model import files
 from costmodel.model.lookup import shipped_models
 
+BUILT = "\nBuilt with XGBoost {} by `models/rebuild RECORDED_DATA`.\n"
 OWN = "The runs are this project's own, from [data/](../data/README.md)."
 GENERIC = """It orders the configs of a kernel that has no runs, by wave fill, padding waste
 and a rough estimate of time and footprint. It needs a shape, and parameters that are known to
 tile it. It knows nothing of occupancy or of options such as unrolling, so it is only a start.
 
 Beside this project's own runs in [data/](../data/README.md), it was trained on:
+"""
+GPU = """It orders the configs of any GPU kernel by [its structure](../docs/first-use.md), and
+foresees failures. [The figures page](../docs/figures.md#first-use) tests how it is made. The runs
+of the three CUDA and OpenCL kernels, whose code cannot be read, teach it only about failures.
+No cuTile timing is among its runs, and none has confirmed it.
 
+It was trained on:
+
+- `matmul`, `unified_attention`, `swiglu` and `swiglu_other`:
+  github.com/besteguney/vllm-triton-backend at 7635cd3, a fork of IBM's vllm-triton-backend,
+  measured with triton-dejavu (Apache-2.0)."""
+SOURCES = """
 - `Xgemm`, `convolution_kernel` and `dedispersion_kernel`: the FAIR Benchmark Hub for Auto-Tuning,
   by Floris-Jan Willemsen, Rob van Nieuwpoort and Ben van Werkhoven
   (doi 10.5281/zenodo.15364124, MIT).
@@ -19,9 +31,23 @@ Beside this project's own runs in [data/](../data/README.md), it was trained on:
 The file holds trees only, and none of those timings."""
 
 
+def card_for_gpus(card: dict) -> str:
+    lines = [
+        f"# gpu.zip\n\n{GPU}{SOURCES}\n",
+        "| Kernel | Runs | Problems | Targets |\n|---|---|---|---|",
+    ]
+    for kernel, seen in card["kernels"].items():
+        targets = ", ".join(seen["targets"])
+        lines.append(f"| `{kernel}` | {seen['runs']:,} | {seen['problems']:,} | {targets} |")
+    return "\n".join([*lines, BUILT.format(card["xgboost"])])
+
+
 def card_of(name: str, card: dict) -> str:
+    if name == "gpu":
+        return card_for_gpus(card)
     is_generic = name == "generic"
-    about = GENERIC if is_generic else f"The cost model of the bundled workload `{name}`. {OWN}"
+    about = f"The cost model of the bundled workload `{name}`. {OWN}"
+    about = GENERIC + SOURCES if is_generic else about
     held = "that whole kernel" if is_generic else "about a fifth of the shapes"
     lines = [
         f"# {name}.zip\n\n{about}\n",
@@ -36,7 +62,7 @@ def card_of(name: str, card: dict) -> str:
             figures = [f"{ours[k]:.2f} ({random[k]:.2f})" for k in ours]
         cells = [f"`{kernel}`", f"{seen['runs']:,}", str(seen["problems"])]
         lines.append(f"| {' | '.join([*cells, ', '.join(seen['targets']), *figures])} |")
-    lines.append(f"\nBuilt with XGBoost {card['xgboost']} by `models/rebuild RECORDED_DATA`.\n")
+    lines.append(BUILT.format(card["xgboost"]))
     return "\n".join(lines)
 
 

@@ -4,9 +4,8 @@ import numpy as np
 import pytest
 
 import costmodel as cm
-from costmodel.backends.cutile import adapter, packing, signature
-from costmodel.compiler.adapter import lower
-from costmodel.compiler.passes.census import take_census
+from costmodel.features import roofline
+from costmodel.structure import structure_of
 from costmodel.workloads import workload
 
 from .helpers import SLOW, Doubling
@@ -56,22 +55,6 @@ def test_k_a_function_of_the_config_and_a_reference(capsys):
         search([])
 
 
-def test_the_census_counts_a_matmuls_work():
-    kernel = (
-        workload("matmul_cutile")
-        .case(100, 200, 300, "host")
-        .factory({"tm": 64, "tn": 32, "tk": 16, "occupancy": 1})
-    )
-    function = lower(
-        kernel.kernel, signature.for_cpu(kernel.kernel, signature.without_data(kernel.args))
-    )
-    words = packing.known_words(kernel.args, adapter.annotations_of(kernel.kernel))
-    census, trips = take_census(function, words, kernel.grid), 19
-    assert (census.blocks, census.mma_flops) == (2 * 7, trips * 2 * 64 * 32 * 16)
-    assert (census.loaded_bytes, census.stored_bytes) == (trips * 2 * 96 * 16, 2 * 64 * 32)
-    assert census.footprint_bytes == 2 * 96 * 16 + 4 * 64 * 32
-
-
 def test_reading_the_kernel_ranks_configs_whose_names_say_nothing():
     tiles, out = dict(zip("abcdefg", (1, 2, 1, 512, 2, 1, 4), strict=True)), np.zeros_like(X)
 
@@ -81,10 +64,13 @@ def test_reading_the_kernel_ranks_configs_whose_names_say_nothing():
     assert cm.rank_then_measure(factory, list(tiles), k=1).best.config == "d"
 
 
-def test_a_kernel_that_only_moves_data_gets_no_estimate():
-    target, config = cm.Target.detect("cpu"), {"tm": 32, "tn": 32}
-    assert workload("transpose").case(64, 64, "cpu").factory(config).estimate(target) is None
-    assert cm.CuTileKernel(shifted, grid=64, args=(X, X.copy(), 64, 1)).estimate(target) > 0
+def test_a_trial_holds_its_structure_and_a_kernel_that_only_moves_data_gets_no_estimate():
+    case = workload("transpose").case(64, 64, "cpu")
+    space = cm.Space(tm=[8, 16, 32], tn=[32])
+    [trial] = cm.rank_then_measure(case.factory, space, k=1, reference=case.reference).trials
+    assert trial.details["structure"]["once_loaded_bytes"] == 4 * 32 * trial.config.tm
+    structure = structure_of([trial.details["structure"]])
+    assert np.isnan(roofline.cycles(structure, cm.Target.detect("cpu"))).all()
 
 
 def test_identical_binaries_are_timed_once_and_tie():

@@ -12,6 +12,7 @@ import numpy as np
 from .. import cuda
 from ..arrays import arrays_in, fill_with_zeros, is_array, layout_of
 from ..errors import TrialFailure, TuningError
+from ..structure import Sketch
 from ..targets import Target
 from .inline import InlineBuilder
 
@@ -136,8 +137,8 @@ class Kernel(ABC):
         """What the binary needs of a GPU: shared memory, stack, threads and registers."""
         return {}
 
-    def estimate(self, target: Target) -> float | None:
-        """A number that grows with its time, if the kernel can be read without building it."""
+    def sketch(self, memo: dict[Any, Any]) -> Sketch | None:
+        """What its structure is worked out from. `memo` lasts for one survey of many configs."""
         return None
 
     def check_devices(self, devices: set[str]) -> None:

@@ -12,6 +12,7 @@ from ..paths import default_store
 
 if TYPE_CHECKING:
     from ..model.history import History
+    from ..model.sweep import Sweep
     from ..store import Store
 
 IsolateOption = Annotated[
@@ -45,6 +46,13 @@ def read_histories(path: Path | None, kernel: str | None) -> dict[str, "History"
         return usable
     cause = "no problem with runs of two configs, one of which passed" if names else "no runs"
     raise ValueError(f"the store {store.path} has {cause}; `collect` and `import` add some")
+
+
+def read_sweeps(path: Path | None, histories: dict[str, "History"]) -> list["Sweep"]:
+    from ..evaluation.first_use import sweeps_in
+
+    with open_store(path) as store:
+        return sweeps_in(store, histories)
 
 
 def tiles_for(histories: dict[str, "History"], text: str | None) -> dict[str, str]:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from ..report.plot import check_image_path, plot_curves
-from .common import StoreOption, TilesOption, read_histories, tiles_for
+from .common import StoreOption, TilesOption, read_histories, read_sweeps, tiles_for
 
 if TYPE_CHECKING:
     from ..model.files import ModelFile
@@ -22,7 +22,8 @@ _STATISTICS = {"mean": "mean", "p5": "5th percentile", "worst": "worst"}
 
 def evaluate(
     holdout: Annotated[
-        Literal["shape", "largest", "target", "kernel"], typer.Option(help="What is kept unseen.")
+        Literal["shape", "largest", "target", "kernel", "both"],
+        typer.Option(help="What is kept unseen. 'both' is a kernel and a GPU, with --first-use."),
     ] = "shape",
     store: StoreOption = None,
     kernel: Annotated[str | None, typer.Option(help="Test only on this kernel.")] = None,
@@ -45,10 +46,17 @@ def evaluate(
     goal: Annotated[float, typer.Option(min=0, max=1, help="For the recommended k.")] = 0.98,
     plot: Annotated[Path | None, typer.Option(help="Draw the curves in this image.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    first_use: Annotated[
+        bool, typer.Option(help="Fit the model for GPUs to the rest, and search with no history.")
+    ] = False,
+    target: Annotated[str | None, typer.Option(help="Test only on this device.")] = None,
+    least_configs: Annotated[
+        int, typer.Option(min=0, help="Test only on problems where so many configs work.")
+    ] = 0,
 ) -> None:
     """Replay searches on stored runs that the ranker has not seen, beside two baselines."""
     from ..evaluation import evaluate as evaluation
-    from ..evaluation.splits import folds
+    from ..evaluation.calibration import calibration_of
     from ..evaluation.summary import recommended_k, summarise
 
     if plot:
@@ -57,18 +65,38 @@ def evaluate(
         raise ValueError("--noise and --goal must be numbers")
     if model and holdout != "kernel":
         raise ValueError("--model needs --holdout kernel; the others fit a model of their own")
+    if holdout == "both" and not first_use:
+        raise ValueError("--holdout both needs --first-use")
+    if first_use and (history != "true" or tiles or objective != "regression"):
+        raise ValueError("--history, --tiles and --objective do not apply with --first-use")
     histories = read_histories(store, kernel)
-    others = read_histories(store, None) if kernel and holdout == "kernel" else histories
+    needs_all = kernel and (first_use or holdout == "kernel") and not (first_use and model)
+    others = read_histories(store, None) if needs_all else histories
     protocol = evaluation.Protocol(
         *(k, seeds, batch, noise, history, objective, tiles_for(others, tiles)),
-        model=_stranger_to(histories, model) if model else None,
+        model=_stranger_to(histories, model, first_use) if model else None,
         jobs=os.cpu_count() or 1,
+        least_configs=least_configs,
+        target=target,
     )
-    chosen = folds(others, holdout, by.replace(",", " ").split())
-    results = list(evaluation.evaluate((f for f in chosen if f.kernel in histories), protocol))
+    how = holdout, by.replace(",", " ").split()
+    if first_use:
+        from ..evaluation import first_use as pretrained
+
+        sweeps = read_sweeps(store, others)
+        own = [s for s in sweeps if s.problem.kernel in histories]
+        tested = [sweep for sweep in own if protocol.tests(sweep.problem, sweep.seconds)]
+        results = list(pretrained.evaluate(pretrained.folds(sweeps, tested, *how), protocol))
+    else:
+        from ..evaluation.splits import folds
+
+        chosen = (fold for fold in folds(others, *how) if fold.kernel in histories)
+        results = list(evaluation.evaluate(chosen, protocol))
     if not results:
-        raise ValueError("no held-out problem has runs of two configs, so there is nothing to rank")
-    curves = summarise(results)
+        wanted = f"{max(2, least_configs)} configs" if least_configs else "two configs"
+        wanted += f" on {target}" if target else ""
+        raise ValueError(f"no held-out problem has runs of {wanted}, so there is nothing to rank")
+    curves, ours = summarise(results), [one.curves[evaluation.OURS] for one in results]
     report = {
         "holdout": holdout,
         **{"history": history, "noise": noise, "seeds": seeds, "problems": len(results)},
@@ -76,10 +104,11 @@ def evaluate(
         "tuners": {tuner: dataclasses.asdict(curve) for tuner, curve in curves.items()},
         "goal": goal,
         "recommended_k": recommended_k(curves[evaluation.OURS], goal),
+        "headroom": dataclasses.asdict(calibration_of([one.courses for one in results], ours)),
         "by_problem": [
             {"kernel": p.kernel, "target": p.target.name, "shape": p.shape}
             | {"mean": searches[evaluation.OURS].mean(0).round(5).tolist()}
-            for p, searches in results
+            for p, searches, _ in results
         ],
     }
     if as_json:
@@ -94,11 +123,14 @@ def evaluate(
         plot_curves(plot, _title(report), range(1, k + 1), panels)
 
 
-def _stranger_to(histories: Mapping[str, "History"], choice: str) -> "ModelFile":
+def _stranger_to(histories: Mapping[str, "History"], choice: str, first_use: bool) -> "ModelFile":
     from ..model import files
     from ..model.lookup import shipped_models
 
-    model = files.load(shipped_models()["generic"] if choice == "shipped" else Path(choice))
+    shipped = shipped_models()["gpu" if first_use else "generic"]
+    model = files.load(shipped if choice == "shipped" else Path(choice))
+    if first_use and not model.gpu:
+        raise ValueError(f"{choice} has no model for GPUs; `train --gpu-only` makes one")
     for name, history in histories.items():
         for seen, card in model.card["kernels"].items():
             if seen == name or set(card["parameters"]) == set(history.configs.columns):
@@ -118,14 +150,24 @@ def _show(report: dict[str, Any]) -> None:
     from ..evaluation.summary import marks
 
     out, table = display.console(), display.table("k", *report["tuners"])
+    headroom, bounds = report["headroom"], display.table("k", "Median headroom", "Held")
     for k in marks(report["k"][-1]):
         curves = report["tuners"].values()
         table.add_row(
             str(k), *(" ".join(f"{c[s][k - 1]:.4f}" for s in _STATISTICS) for c in curves)
         )
+        if (held := headroom["held_by_k"][k - 1]) is not None:
+            bounds.add_row(str(k), f"{headroom['median_by_k'][k - 1]:.3f}", f"{held:.1%}")
     out.print(_title(report))
     out.print(f"Fraction of the optimum after k tries: {', '.join(_STATISTICS.values())}\n")
     out.print(table)
+    if headroom["held"] is not None:
+        out.print(f"\nHeadroom should hold 9 times in 10, and held in {headroom['held']:.1%}\n")
+        out.print(bounds)
+        out.print(
+            f"\nWithin these tries, k='auto' took {headroom['auto_tries']:.1f} "
+            f"and reached {headroom['auto_fraction']:.4f}"
+        )
     if report["recommended_k"]:
         out.print(
             f"\nRecommended: k={report['recommended_k']}, to reach {report['goal']:g} on average"

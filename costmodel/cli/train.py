@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from .common import KernelOption, StoreOption, TilesOption, read_histories, tiles_for
+from .common import KernelOption, StoreOption, TilesOption, read_histories, read_sweeps, tiles_for
 
 
 def train(
@@ -16,6 +16,9 @@ def train(
     generic_only: Annotated[
         bool, typer.Option(help="Keep only what carries over to other kernels.")
     ] = False,
+    gpu_only: Annotated[
+        bool, typer.Option(help="Fit only the model that ranks any GPU kernel by its structure.")
+    ] = False,
 ) -> None:
     """Fit a model to the stored runs of one kernel or many, for `model=`."""
     from .. import train as training
@@ -24,7 +27,10 @@ def train(
     out = out.expanduser()
     files.check_replaceable(out)
     histories = read_histories(store, kernel)
-    model = training.train(histories, tiles_for(histories, tiles), generic_only=generic_only)
+    if gpu_only:
+        model = training.train_for_gpus(histories, read_sweeps(store, histories))
+    else:
+        model = training.train(histories, tiles_for(histories, tiles), generic_only=generic_only)
     files.save(model, out)
     for name, card in model.card["kernels"].items():
         chosen = f", {card['objective']} objective" if "objective" in card else ""
@@ -37,6 +43,6 @@ def train(
                 for k, mean in means["costmodel"].items()
             )
             print(f"  held-out {scores.get('holdout', 'kernel')}: {figures}")
-        if not held:
+        if not held and not gpu_only:
             print("  no held-out scores: they take runs on a second shape or target")
     print(f"wrote {out} ({out.stat().st_size / 1024:,.0f} KiB)")

@@ -47,8 +47,11 @@ _PADDINGS = {"NEG_ZERO": -0.0, "NAN": float("nan"), "POS_INF": 1e999, "NEG_INF":
 _ROUNDINGS = (None, "RN", "FULL", "APPROX")
 
 
-def lower(kernel: Any, signature: Any) -> ir.Function:
-    """Raises cuda-tile's own errors, and `NotImplementedError` for what has no CPU code."""
+def lower(kernel: Any, signature: Any, *, is_for_cpu: bool = True) -> ir.Function:
+    """Raises cuda-tile's own errors, and `NotImplementedError` for what has no CPU code.
+
+    IR that is only to be read may have any dtype and rounding, and operations that are unknown.
+    """
     from cuda.tile._compile import compile_tile, parse_bytecode_version
 
     [body] = compile_tile(
@@ -58,7 +61,7 @@ def lower(kernel: Any, signature: Any) -> ir.Function:
         return_final_ir=True,
         return_cubin=False,
     ).final_ir
-    block = _Lowering().block(body)
+    block = _Lowering(is_for_cpu).block(body)
     rest = iter(block.parameters)
     arguments = [
         ir.Argument(kind, [next(rest) for _ in range(count)])
@@ -90,7 +93,8 @@ class _Tensor:
 class _Lowering:
     """The translation of one function, operation by operation."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_for_cpu: bool) -> None:
+        self._is_for_cpu = is_for_cpu
         self._known: dict[str, Any] = {}  # by cuda-tile's name: a value, a tensor or a view
         self._op: Any = None
 
@@ -106,12 +110,8 @@ class _Lowering:
 
     def _lower(self, op: Any, block: Block) -> None:
         how = op.attributes
-        if (rounding := getattr(how.get("rounding_mode"), "name", None)) not in _ROUNDINGS:
-            self._refuse(f"{_name(op)} with RoundingMode.{rounding}")
-        for variable in (*op.all_inputs(), *op.result_vars):
-            dtype = _dtype(variable.get_type())
-            if dtype not in ("", *ir.DTYPES) and not dtype.startswith("*"):
-                self._refuse(f"{_name(op)} on {dtype}")
+        if self._is_for_cpu:
+            self._check_types(op)
         is_ordered = getattr(how.get("memory_order"), "name", "WEAK") != "WEAK"
         if is_ordered and op.op in ("tile_load", "tile_store"):
             block.ops.append(Op("fence", [], []))
@@ -126,10 +126,22 @@ class _Lowering:
             added.blocks = [self.block(inner) for inner in op.nested_blocks]
         elif special := getattr(self, f"_on_{op.op}", None):
             special(op, block)
-        else:
+        elif self._is_for_cpu:
             self._refuse(_name(op))
+        else:
+            self._add(block, "mma" if "mma" in op.op else "map", self._operands(op), fn=op.op)
         if is_ordered and op.op in ("tile_load", "tile_store"):
             block.ops.append(Op("fence", [], []))
+
+    def _check_types(self, op: Any) -> None:
+        if (
+            rounding := getattr(op.attributes.get("rounding_mode"), "name", None)
+        ) not in _ROUNDINGS:
+            self._refuse(f"{_name(op)} with RoundingMode.{rounding}")
+        for variable in (*op.all_inputs(), *op.result_vars):
+            dtype = _dtype(variable.get_type())
+            if dtype not in ("", *ir.DTYPES) and not dtype.startswith("*"):
+                self._refuse(f"{_name(op)} on {dtype}")
 
     def _on_typed_const(self, op: Any, block: Block) -> None:
         values = list(_flattened(op.value))

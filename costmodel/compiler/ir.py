@@ -3,7 +3,7 @@
 | Kind | Operands | Attributes |
 |---|---|---|
 | const | | `value`: a number, or a flat list |
-| iota | | |
+| iota | in Triton, the first value | |
 | block_id, block_count | | `axis` |
 | map | tiles of the result's shape | `fn`, `flush` |
 | broadcast, squeeze | tile; squeeze adds or drops axes of extent 1 | |
@@ -17,6 +17,8 @@
 | gather | pointers, mask, padding | |
 | scatter | pointers, mask, tile | |
 | atomic | pointers, mask, tile, and for `cas` the new tile | `fn` |
+| window | base, extents, strides, starts; it gives a tile of pointers. Only Triton has it. | |
+| advance | window, steps | |
 | fence | | |
 | list_item | table, length, index | |
 | mma | left, right, accumulator | |

@@ -142,7 +142,7 @@ def _tuned(now: Invocation, family: Sequence[StoredChoice]) -> Choice:
                     return _remember(now, again, "checked again")
     elif shared := _shared(now, family):
         return shared
-    else:
+    elif options.k != "auto":
         options = options.replace(k=_k_for(options.k, family, least=2 if can_compare else 3))
     return _remember(now, tune(now.factory, now.space, options), "searched")
 

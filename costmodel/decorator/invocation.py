@@ -12,6 +12,7 @@ from .. import cuda
 from ..arrays import arrays_in, at_rest, device_index, is_array, layout_of, leaves_in, words_of
 from ..backends import as_kernels
 from ..backends.inline import InlineBuilder
+from ..backends.naming import name_of, problem_arrays, shape_of
 from ..measure.checker import saved
 from ..measure.device_worker import DeviceWorker
 from ..measure.in_process import preserved
@@ -20,7 +21,7 @@ from ..options import Options, check_shape
 from ..space import Candidates, Config, Space, candidates_of
 from ..store import StoredChoice
 from ..targets import Target, properties_of
-from ..tuning.problem import as_config, name_of, problem_arrays, shape_of
+from ..tuning.problem import as_config
 from ..tuning.task import Task
 from ..values import digest, normalise, normalise_fields
 from .code import code_digest

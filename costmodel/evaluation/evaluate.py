@@ -3,8 +3,9 @@
 import dataclasses
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import joblib
 import numpy as np
@@ -15,9 +16,13 @@ from ..model.per_kernel import KernelModel
 from ..model.pretrained import PretrainedModel
 from ..options import Options
 from ..search import Ranker
+from ..search.headroom import Headroom
 from ..search.strategy import RandomSearch, Strategy
 from ..space import candidates_of
 from ..store import Problem, StoreAccess
+from ..structure import Structure
+from ..targets import Target, chip_of
+from .calibration import course
 from .replay import Portfolio, Recording, replay, with_noise
 from .splits import Fold
 
@@ -40,9 +45,23 @@ class Protocol:
     tiles: Mapping[str, str] = field(default_factory=dict)
     model: ModelFile | None = None  # instead of one fitted to the fold
     jobs: int = 1
+    least_configs: int = 0  # that work, in a problem that is tested
+    target: str | None = None  # the only one that is tested
+
+    def tests(self, problem: Problem, seconds: np.ndarray) -> bool:
+        is_wanted = not self.target or chip_of(Target(self.target)) == chip_of(problem.target)
+        return is_wanted and np.isfinite(seconds).sum() >= self.least_configs
 
 
-def evaluate(folds: Iterable[Fold], protocol: Protocol) -> Iterator[tuple[Problem, Curves]]:
+class Searches(NamedTuple):
+    """Those of one problem."""
+
+    problem: Problem
+    curves: Curves
+    courses: np.ndarray  # of the headroom, in each of our own
+
+
+def evaluate(folds: Iterable[Fold], protocol: Protocol) -> Iterator[Searches]:
     for fold in folds:
         rng = np.random.default_rng(0)
         known = {
@@ -53,21 +72,48 @@ def evaluate(folds: Iterable[Fold], protocol: Protocol) -> Iterator[tuple[Proble
         model = protocol.model or _fitted(fold.kernel, known, protocol)
         fixed = Portfolio(known[fold.kernel], protocol.budget) if fold.kernel in known else None
         recordings = Recording.all_of(fold.tested)
-        for recording, ours in zip(
-            recordings, _search_all(recordings, model, protocol), strict=True
-        ):
-            draws = math.ceil(_RANDOM_SEARCHES / len(recordings))
-            size, budget = recording.configs.rows, protocol.budget
-            others: dict[str, list[Strategy]] = {
-                RANDOM: [RandomSearch(size, budget, rng) for _ in range(draws)]
-            }
-            if fixed:
-                others[FIXED] = [fixed.strategy_for(recording) for _ in range(protocol.seeds)]
-            curves = {
-                name: np.array([_curve(one, recording, protocol, rng) for one in strategies])
-                for name, strategies in others.items()
-            }
-            yield recording.problem, {OURS: ours, **curves}
+        tested = [one for one in recordings if protocol.tests(one.problem, one.seconds)]
+        yield from search_each(tested, model, protocol, fixed, rng)
+
+
+def search_each(
+    recordings: Sequence[Recording],
+    model: ModelFile,
+    protocol: Protocol,
+    fixed: Portfolio | None = None,
+    rng: np.random.Generator | None = None,
+) -> Iterator[Searches]:
+    rng, budget = rng or np.random.default_rng(0), protocol.budget
+    for recording, ours in zip(recordings, _search_all(recordings, model, protocol), strict=True):
+        draws = math.ceil(_RANDOM_SEARCHES / len(recordings))
+        others: dict[str, list[Strategy]] = {
+            RANDOM: [RandomSearch(recording.configs.rows, budget, rng) for _ in range(draws)]
+        }
+        if fixed:
+            others[FIXED] = [fixed.strategy_for(recording) for _ in range(protocol.seeds)]
+        curves = {
+            name: np.array([_curve(one, recording, protocol, rng) for one in strategies])
+            for name, strategies in others.items()
+        }
+        yield Searches(recording.problem, {OURS: ours[:, 0], **curves}, ours[:, 1:])
+
+
+def rankers_for(recording: Recording, model: ModelFile, seeds: Iterable[int]) -> Iterator[Ranker]:
+    """They see no store, and no model but this one."""
+    records, structure = recording.records(), recording.structure or {}
+    candidates, row_of = (
+        candidates_of(records, None, None),
+        {id(r): n for n, r in enumerate(records)},
+    )
+    assert candidates.table.rows == recording.configs.rows, "so both number them alike"
+
+    def describe(configs: Iterable[Any]) -> Structure:
+        rows = [row_of[id(config)] for config in configs]
+        return {name: values[rows] for name, values in structure.items()}
+
+    for seed in seeds:
+        options, reader = Options(model=model, seed=seed), describe if structure else None
+        yield Ranker(candidates, recording.problem, options, StoreAccess(False), reader)
 
 
 def _fitted(kernel: str, known: Mapping[str, History], protocol: Protocol) -> ModelFile:
@@ -91,7 +137,7 @@ def _spoilt(history: History, protocol: Protocol, rng: np.random.Generator) -> H
 
 
 def _search_all(
-    recordings: list[Recording], model: ModelFile, protocol: Protocol
+    recordings: Sequence[Recording], model: ModelFile, protocol: Protocol
 ) -> list[np.ndarray]:
     tasks = [(index, seed) for index in range(len(recordings)) for seed in range(protocol.seeds)]
     jobs = max(1, min(protocol.jobs, len(tasks) * protocol.budget // _TRIES_WORTH_A_PROCESS))
@@ -107,20 +153,22 @@ def _search_all(
 
 
 def _search(
-    recordings: list[Recording], tasks: list[tuple[int, int]], model: ModelFile, protocol: Protocol
+    recordings: Sequence[Recording],
+    tasks: list[tuple[int, int]],
+    model: ModelFile,
+    protocol: Protocol,
 ) -> dict[tuple[int, int], np.ndarray]:
-    """The ranker sees no store, and no model but this one."""
-    curves = {}
+    """For each search its curve, and below that the course of its headroom."""
+    found, budget = {}, protocol.budget
     for index, own in itertools.groupby(tasks, lambda task: task[0]):
-        recording = recordings[index]
-        candidates = candidates_of(recording.records(), None, None)
-        assert candidates.table.rows == recording.configs.rows, "so both number them alike"
-        for _, seed in own:
-            options = Options(model=model, seed=seed)
-            ranker = Ranker(candidates, recording.problem, options, StoreAccess(False))
+        recording, seeds = recordings[index], [seed for _, seed in own]
+        for seed, ranker in zip(seeds, rankers_for(recording, model, seeds), strict=True):
             rng = np.random.default_rng([index, seed])
-            curves[index, seed] = _curve(ranker.strategy, recording, protocol, rng)
-    return curves
+            measured = with_noise(recording.seconds, protocol.noise, rng)
+            order = replay(ranker.strategy, measured, budget, protocol.batch)
+            bounds = course(Headroom(len(measured), ranker.prediction), order, measured, budget)
+            found[index, seed] = np.vstack([recording.curve(order, measured, budget), bounds])
+    return found
 
 
 def _curve(

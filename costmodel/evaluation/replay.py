@@ -10,6 +10,7 @@ from ..columns import ABSENT, Table
 from ..model.history import History
 from ..search.strategy import FixedList, Strategy
 from ..store import Problem
+from ..structure import Structure
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,7 @@ class Recording:
     problem: Problem
     configs: Table
     seconds: np.ndarray  # infinite for a failure
+    structure: Structure | None = None
 
     @classmethod
     def all_of(cls, history: History) -> list["Recording"]:

@@ -31,7 +31,7 @@ def folds(histories: Mapping[str, History], holdout: str, by: Sequence[str] = ()
     is_empty = True
     for kernel, history in histories.items():
         everything = set(range(len(history.problems)))
-        for held in held_out(history, holdout, by):
+        for held in held_out(history.problems, holdout, by):
             is_empty = False
             known = {kernel: history.only(everything - held)}
             if holdout == "kernel":
@@ -45,14 +45,14 @@ def folds(histories: Mapping[str, History], holdout: str, by: Sequence[str] = ()
 
 
 def held_out(
-    history: History, holdout: str, by: Sequence[str] = (), salt: str = ""
+    problems: Sequence[Problem], holdout: str, by: Sequence[str] = (), salt: str = ""
 ) -> list[set[int]]:
     """The problems of each fold. All dtypes and layouts of one size stay on one side."""
-    problems = history.problems
+    dimensions = {name for problem in problems for name in problem.shape}
     if holdout == "kernel":
         return [set(range(len(problems)))]
-    if missing := [name for name in by if name not in history.dimensions]:
-        known = ", ".join(sorted(history.dimensions))
+    if missing := [name for name in by if name not in dimensions]:
+        known = ", ".join(sorted(dimensions))
         raise ValueError(f"the shapes of {problems[0].kernel} have no {missing[0]!r}, only {known}")
     sizes = [[p.shape.get(n) for n in by] or list(sizes_of(p.shape).values()) for p in problems]
     labels = [",".join(map(to_json, size)) for size in (sizes if by else _bare_sizes(problems))]

@@ -1,13 +1,11 @@
 """Many searches as a few curves. Every problem counts the same."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from ..store import Problem
-
-Results = Sequence[tuple[Problem, Mapping[str, np.ndarray]]]
+from .evaluate import Searches
 
 
 @dataclass(frozen=True)
@@ -19,12 +17,12 @@ class Curve:
     worst: list[float]
 
 
-def summarise(results: Results) -> dict[str, Curve]:
+def summarise(results: Sequence[Searches]) -> dict[str, Curve]:
     """One curve for each tuner that searched every problem."""
     curves = {}
-    for tuner in results[0][1]:
-        if all(tuner in searches for _, searches in results):
-            parts = [searches[tuner] for _, searches in results]
+    for tuner in results[0].curves:
+        if all(tuner in one.curves for one in results):
+            parts = [one.curves[tuner] for one in results]
             pooled = np.vstack(parts)
             weights = np.concatenate([np.full(len(part), 1 / len(part)) for part in parts])
             low = np.percentile(pooled, 5, axis=0, weights=weights, method="inverted_cdf")

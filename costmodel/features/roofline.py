@@ -1,27 +1,24 @@
-"""A time from what a kernel moves and computes. Only its ratios between configs are used."""
+"""A CPU's time from what a kernel moves and computes. Only its ratios between configs are used."""
 
-import math
+import numpy as np
 
-from ..compiler.passes.census import Census
+from ..structure import Structure
 from ..targets import Target
 
-# Rough costs in cycles of one core: a flop of mma, any other flop, a byte, a row, an operation.
-_CPU = (1 / 56, 1 / 16, 1 / 8, 12, 12)
-_GPU = (1 / 2048, 1 / 128, 1 / 32, 1, 40)
+# Rough costs in cycles of one core.
+_CYCLES = {"matrix_flops": 1 / 56, "other_flops": 1 / 16, "loaded_bytes": 1 / 8}
+_CYCLES |= {"stored_bytes": 1 / 8, "runs": 12, "operations": 12, "reductions": 12}
+_BLOCK_CYCLES = 48
 _TYPICAL_CORES = 64
-_WIDEST_ITEM = 8  # bytes
 
 
-def estimate(census: Census, target: Target) -> float | None:
-    """None for a kernel that only moves data: its time follows the pattern, not the amount."""
-    # The census does not count arithmetic on tiles of one element.
-    has_tiles = census.loaded_bytes + census.stored_bytes > _WIDEST_ITEM * census.operations
-    if has_tiles and not census.mma_flops and not census.other_flops:
-        return None
-    amounts = (census.mma_flops, census.other_flops, census.loaded_bytes + census.stored_bytes)
-    counts = (*amounts, census.rows_moved, census.operations + 4)
-    costs = _CPU if target.kind == "cpu" else _GPU
-    cycles = sum(count * cost for count, cost in zip(counts, costs, strict=True))
-    room = target.l2_bytes if target.kind == "cpu" else target.shared_bytes
-    crowding = max(1, 2 * census.footprint_bytes / room) ** 0.5 if room else 1
-    return cycles * crowding * math.ceil(max(census.blocks, 1) / (target.cores or _TYPICAL_CORES))
+def cycles(structure: Structure, target: Target) -> np.ndarray:
+    """NaN for a kernel that only moves data: its time follows the pattern, not the amount."""
+    steps = structure["likely_steps"]
+    total = {n: structure[f"once_{n}"] + steps * structure[f"step_{n}"] for n in _CYCLES}
+    block = _BLOCK_CYCLES + sum(total[name] * cost for name, cost in _CYCLES.items())
+    crowding = np.maximum(1, 2 * structure["footprint_bytes"] / (target.l2_bytes or np.inf)) ** 0.5
+    cores = target.cores or _TYPICAL_CORES
+    others = structure["extra_bytes"] * _CYCLES["loaded_bytes"] / cores
+    found = block * crowding * np.ceil(structure["blocks"] / cores) + others
+    return found if np.nansum(total["matrix_flops"] + total["other_flops"]) else found * np.nan

@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any
 
+from ..backends.survey import record_for
 from ..errors import OutOfBudget, TrialFailure
 from ..options import Options
 from ..processes import ProcessGroup
@@ -77,6 +78,10 @@ class Measurer:
             if trial.status == "ok" and trial.key not in self._programs:
                 try:
                     jobs[at], details = self.describe(trial.config)
+                    if "structure" not in trial.details:
+                        details |= self._stopwatch("rank")(record_for)(
+                            jobs[at].kernels, self._target
+                        )
                     trials[at] = noted(trial, **details | dict(trial.details))
                 except TrialFailure as failure:
                     trials[at] = self.reject(trial, failure)
@@ -86,7 +91,10 @@ class Measurer:
             )
             try:
                 program = self._programs[trial.key] = Program.of(job, build)
-                trials[at] = noted(trial, **provenance.of_program(program, self._options))
+                built = provenance.of_program(program, self._options)
+                trials[at] = noted(
+                    trial, **built, **provenance.with_resources(trial.details, built)
+                )
                 logger.debug("built %s in %.2f s", trial.config, build.seconds)
             except TrialFailure as failure:
                 trials[at] = self.reject(trial, failure)

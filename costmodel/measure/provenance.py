@@ -1,6 +1,6 @@
 """What is stored with a trial, so that it can be told later whether the trial still holds."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import xxhash
@@ -8,6 +8,7 @@ import xxhash
 from .. import cuda
 from ..backends import Kernel
 from ..options import Options
+from ..structure import ENTRIES
 from ..values import digest
 from .job import Job
 from .runner import Program
@@ -59,3 +60,11 @@ def of_program(program: Program, options: Options) -> dict[str, Any]:
         "launch": digest([launches, program.job.inputs])[:32],
         "contract": contract_of(program.job, options, program.uses_tf32),
     } | ({"resources": needs} if any(needs) else {})
+
+
+def with_resources(details: Mapping[str, Any], built: Mapping[str, Any]) -> dict[str, Any]:
+    """A trial's structure, with the most that any of its binaries needs."""
+    if "structure" not in details or "resources" not in built:
+        return {}
+    needs = [(n, value) for one in built["resources"] for n, value in one.items() if n in ENTRIES]
+    return {"structure": details["structure"] | dict(sorted(needs))}

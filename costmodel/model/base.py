@@ -21,6 +21,7 @@ class Prediction:
     is_own: bool = False  # whether it rests on the user's runs of this very kernel
     is_of_kernel: bool = False  # or on anyone's
     tried: Mapping[str, set[str]] = field(default_factory=dict)  # each parameter's values, as JSON
+    is_read: bool = False  # whether it rests on the kernel's code, by a model trained on GPUs
 
     @classmethod
     def guessed(cls, mean: np.ndarray, deviation: float) -> "Prediction":
@@ -45,15 +46,18 @@ class Ensemble:
         found = [
             (p, share) for one, share in self.members if (p := one.predict(candidates, problem))
         ]
-        if not found:
-            return None
-        parts, total = [part for part, _ in found], sum(share for _, share in found)
-        return Prediction(
-            np.sum([part.mean * (share / total) for part, share in found], axis=0),
-            sum(part.deviation * share / total for part, share in found),
-            np.hstack([part.scenarios for part in parts]),
-            np.concatenate([part.weights * (share / total) for part, share in found]),
-            any(part.is_own for part in parts),
-            any(part.is_of_kernel for part in parts),
-            {n: set().union(*(p.tried.get(n, ()) for p in parts)) for q in parts for n in q.tried},
-        )
+        return blended(found) if found else None
+
+
+def blended(found: Sequence[tuple[Prediction, float]]) -> Prediction:
+    parts, total = [part for part, _ in found], sum(share for _, share in found)
+    return Prediction(
+        np.sum([part.mean * (share / total) for part, share in found], axis=0),
+        sum(part.deviation * share / total for part, share in found),
+        np.hstack([part.scenarios for part in parts]),
+        np.concatenate([part.weights * (share / total) for part, share in found]),
+        any(part.is_own for part in parts),
+        any(part.is_of_kernel for part in parts),
+        {n: set().union(*(p.tried.get(n, ()) for p in parts)) for q in parts for n in q.tried},
+        any(part.is_read for part in parts),
+    )

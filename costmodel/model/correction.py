@@ -1,5 +1,7 @@
 """Learning from the times of the search at hand."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from .base import Prediction
@@ -14,6 +16,8 @@ class Correction:
     def __init__(
         self, embedding: Embedding, prior: Prediction | None, settings: ModelSettings = DEFAULTS
     ) -> None:
+        if prior and prior.is_read:
+            settings = replace(settings, noise=settings.noise_if_read, slope=settings.slope_if_read)
         self._prior, self._settings = prior, settings
         self._roundness = embedding.roundness - embedding.roundness.mean()
         linear, roughness = settings.round_bonus * self._roundness, 1.0

@@ -16,9 +16,11 @@ import numpy as np
 from ..cache import Cache
 from ..columns import Column, Table
 from ..features import Recipe
+from ..features.analytic import Costs
 from ..paths import write_whole
 from ..store import Problem
 from ..targets import Target, properties_of
+from .gpu import GpuModel
 from .history import History
 from .per_kernel import KernelModel
 from .pretrained import PretrainedModel
@@ -43,6 +45,7 @@ class ModelFile:
     kernels: Mapping[str, KernelModel] = field(default_factory=dict)
     pretrained: PretrainedModel | None = None
     card: Mapping[str, Any] = field(default_factory=dict)  # the data it saw, its held-out scores
+    gpu: GpuModel | None = None  # for any kernel whose structure is known
 
     def of_kernel(self, name: str, candidates: Table) -> KernelModel | None:
         """By name; or else the one that has all of the parameters, if only one has."""
@@ -101,6 +104,12 @@ def to_bytes(model: ModelFile, compression: int = zipfile.ZIP_DEFLATED) -> bytes
     generic = model.pretrained and describe(model.pretrained.trees, "generic")
     index = {"format": FORMAT, "version": VERSION, "card": model.card}
     index |= {"kernels": kernels, "generic": generic}
+    if gpu := model.gpu:
+        parts = {
+            "speed": describe(gpu.trees, "speed"),
+            "failure": describe(gpu.failures, "failure"),
+        }
+        index["gpu"] = {"costs": dataclasses.asdict(gpu.costs), **parts}
     file = io.BytesIO()
     with zipfile.ZipFile(file, "w") as archive:
         for name, content in {_INDEX: json.dumps(index, indent=1).encode(), **members}.items():
@@ -118,7 +127,10 @@ def _read(file: Path | io.BytesIO, name: str) -> ModelFile:
                 history = _as_history(kernel, json.loads(archive.read(entry["runs"])))
                 kernels[kernel] = KernelModel(recipe, _trees(archive, entry), history)
             generic = index["generic"] and PretrainedModel(_trees(archive, index["generic"]))
-            return ModelFile(kernels, generic, index["card"])
+            if gpu := index.get("gpu"):
+                trees = (_trees(archive, gpu[part]) for part in ("speed", "failure"))
+                gpu = GpuModel(Costs(**gpu["costs"]), *trees)
+            return ModelFile(kernels, generic, index["card"], gpu)
     except ModelError:
         raise
     except _DAMAGE as error:

@@ -9,15 +9,20 @@ from typing import Literal
 from ..columns import Table
 from ..errors import warn
 from ..options import Options
-from ..paths import StrPath
+from ..paths import StrPath, shipped_folder
 from ..store import Problem, StoreAccess
 from . import files
 from .base import CostModel, Ensemble
+from .experience import Experience
 from .files import ModelFile
 from .per_kernel import KernelModel
 from .pretrained import has_tiles
+from .roofline import RooflineModel
 from .settings import DEFAULTS
 from .stored import stored_model
+from .structural import StructureModel
+from .surveyed import Survey
+from .sweep import sweeps_of
 
 ModelArgument = StrPath | ModelFile | Literal[False] | None
 
@@ -33,15 +38,40 @@ def as_model(choice: ModelArgument) -> ModelFile | Literal[False] | None:
 
 
 def shipped_models() -> dict[str, Path]:
-    package = Path(__file__).parents[1]
-    folder = package / "models" if (package / "models").is_dir() else package.parent / "models"
-    return {path.stem: path for path in sorted(folder.glob("*.zip"))}
+    return {path.stem: path for path in sorted(shipped_folder().glob("*.zip"))}
 
 
 def model_for(
-    options: Options, store: StoreAccess, candidates: Table, problem: Problem
+    options: Options,
+    store: StoreAccess,
+    candidates: Table,
+    problem: Problem,
+    survey: Survey | None = None,
 ) -> CostModel:
     """For these candidates or others like them, from the store as it is now."""
+    from_runs = functools.cache(lambda: _from_runs(options, store, candidates, problem))
+    file, runs = as_model(options.model), 0
+    if not survey or file is False or (file and file.of_kernel(problem.kernel, candidates)):
+        return from_runs()
+    if problem.target.kind == "cpu" or not (gpu := (file or _shipped("gpu")).gpu):
+        return RooflineModel(from_runs(), survey, options.seed)
+    if not file:
+        # A few tries on each shape tell a model of their own less than they tell this one.
+        limits = DEFAULTS.few_runs, DEFAULTS.outgrown * DEFAULTS.structure_runs
+        runs = store.read(lambda opened: opened.count_beyond(problem.kernel, *limits)) or 0
+    latest = store.read(lambda opened: opened.described(problem.target, DEFAULTS.latest_runs))
+    sweeps = sweeps_of(
+        run
+        for run in latest or ()
+        if "likely_steps" in run.details["structure"] and not run.disturbed
+    )
+    experience = Experience(gpu, sweeps, problem) if sweeps else None
+    return StructureModel(gpu, survey, from_runs, runs, experience, options.seed)
+
+
+def _from_runs(
+    options: Options, store: StoreAccess, candidates: Table, problem: Problem
+) -> CostModel:
     choice, tiles, extractors = options.model, options.tiles or {}, options.extractors
     if file := as_model(choice):
         if given := file.of_kernel(problem.kernel, candidates):

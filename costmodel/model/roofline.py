@@ -1,43 +1,44 @@
-"""A better guess for a kernel with no runs, from reading the kernel itself."""
+"""A better guess for a kernel with no runs, from its structure, where no trained model applies."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from ..columns import Table
+from ..features import roofline
+from ..features.analytic import Costs, estimate
+from ..features.demands import demands_of
 from ..store import Problem
+from ..structure import Structure
+from ..targets import machine_of
 from .base import CostModel, Prediction
 from .settings import DEFAULTS, ModelSettings
+from .surveyed import Survey, scores_for
 
 
 @dataclass(frozen=True)
 class RooflineModel:
-    """Reading is costly, so it takes a shortlist: another model's favourites, and a sample."""
+    """Another model's guess, blended with a time from what each config moves and computes."""
 
     base: CostModel
-    estimate: Callable[[int], float | None]  # from a candidate's row; it grows with the time
+    survey: Survey
     seed: int = 0
     settings: ModelSettings = DEFAULTS
 
     def predict(self, candidates: Table, problem: Problem) -> Prediction | None:
-        before, size = self.base.predict(candidates, problem), candidates.rows
-        if size <= 2 or (before and before.is_of_kernel):
+        def score(structure: Structure) -> np.ndarray:
+            if problem.target.kind == "cpu":
+                speed = 1 / roofline.cycles(structure, problem.target)
+            else:
+                found = estimate(demands_of(structure, machine_of(problem.target)), Costs())
+                speed = found.speed * found.fits + 0 * structure["likely_steps"]
+            return np.where(structure["is_refused"], 0, speed / np.nanmax(speed, initial=1e-30))
+
+        before, trust = self.base.predict(candidates, problem), self.settings.roofline_trust
+        if candidates.rows <= 2 or (before and before.is_of_kernel):
             return before
-        most, trust = self.settings.shortlist, self.settings.roofline_trust
-        order = np.random.default_rng(self.seed).permutation(size)
-        if before:
-            order = np.r_[np.argsort(-before.mean, kind="stable")[: most // 2], order]
-        shortlist, costs = list(dict.fromkeys(order[: 2 * most].tolist()))[:most], []
-        for index in shortlist:
-            if (cost := self.estimate(index)) is None:
-                return before
-            costs.append(cost)
-        if not 0 < min(costs) < max(costs):
+        scores = scores_for(candidates, self.survey, score, self.seed)
+        if scores is None or scores.min() == scores.max():
             return before
-        scores = min(costs) / np.array(costs)
-        kept = (1 - trust) * (before.mean if before else np.ones(size, np.float32))
-        # Those that were not looked at are taken for middling.
-        mean = kept + trust * np.float32(np.median(scores))
-        mean[shortlist] = kept[shortlist] + trust * scores
+        mean = (1 - trust) * (before.mean if before else 1) + trust * scores
         return Prediction.guessed(mean, self.settings.deviation_of_a_guess)

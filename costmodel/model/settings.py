@@ -16,6 +16,24 @@ class ModelSettings:
     pretrained_rounds: int = 80  # the same
     pretrained_rate: float = 0.06  # the same
 
+    # The pretrained model for GPUs.
+    gpu_depth: int = 8  # fit, against the size of the file and the time of a first ask
+    gpu_rounds: int = 300  # the same
+    gpu_rate: float = 0.065
+    sweep_rows: int = 200  # learned from one problem: detail, against the many small problems
+    usual_problems: int = 500  # of a kernel on a GPU, below which each of them counts more
+
+    # A user's runs on the same GPU correct it. Errors are in log time.
+    latest_runs: int = 400  # that do: detail, against the time of a first ask
+    own_error: float = 0.1  # that structure explains: the runs, against the pretrained model
+    problem_error: float = 0.4  # that a whole problem shares
+    run_error: float = 0.05  # of one run alone
+    other_kernel: float = 0.6  # the share of an error that carries over to another kernel
+    structure_reach: float = 1.5  # in doublings: generalising, against detail
+    runs_for_half_trust: int = 20  # caution with a few runs, against learning soon
+    structure_runs: int = 150  # as which it counts beside a model of the kernel's own runs
+    few_runs: int = 5  # of each problem, which that model does not count
+
     # Stored problems as neighbours. A distance is in doublings of one extent.
     neighbours: int = 8  # robustness, against nearness
     other_value: float = 1.0  # the distance to another dtype; each makes such runs count less
@@ -34,14 +52,14 @@ class ModelSettings:
     least_deviation: float = 0.04
     deviation_of_no_runs: float = 0.15
     deviation_of_a_guess: float = 0.2  # for a kernel with no runs
+    deviation_of_a_reading: float = 0.1  # if the pretrained model for GPUs has read it
 
     # Shipped models count as so many of a user's runs: others' experience, against one's own.
     shipped_runs: int = 60
     pretrained_runs: int = 10
     outgrown: int = 20  # times that many own runs, and a shipped model is no longer loaded
 
-    shortlist: int = 40  # configs whose kernel is read: first picks, against start-up time
-    roofline_trust: float = 0.75  # that reading, against what was predicted without it
+    roofline_trust: float = 0.75  # a kernel's roofline, against what was predicted without it
 
     # The Gaussian processes, which learn within one search.
     noise: float = 0.02  # a time's variance: smoothing, against believing each time
@@ -50,6 +68,8 @@ class ModelSettings:
     reach: float = 6.0  # the squared distance across a space: detail, against generalising
     roughness: float = 3.0  # the same, for what a prediction gets wrong, which changes faster
     slope: float = 0.5  # by which a prediction may overstate or understate differences
+    noise_if_read: float = 0.3  # in place of those two, after the pretrained model for GPUs
+    slope_if_read: float = 0.15
     round_bonus: float = 0.3  # for a size that is a power of two: convention, against surprises
     fitting_steps: int = 20  # fit, against the time of an ask
     refit_growth: float = 1.08  # of the data between fits: the time of an ask, against fit

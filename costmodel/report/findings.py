@@ -11,13 +11,15 @@ from ..evaluation.replay import Recording
 from ..features import as_matrix
 from ..model.history import History
 from ..model.per_kernel import KernelModel
+from ..model.sweep import sweeps_of
 from ..store import Problem, Store, Times
 from ..values import to_json
+from .reasons import Reason, reasons_for
 
 _CURVES, _WINNERS, _PARAMETERS, _LEVELS = 6, 30, 16, 12
 _TESTED, _POINTS, _FEATURES = 60, 1500, 8
 _FEWEST_TO_LEARN = 12
-_RECENT_WINNERS = 500
+_RECENT_WINNERS, _DESCRIBED = 500, 5000
 
 
 @dataclass
@@ -35,6 +37,7 @@ class Findings:
     predicted: np.ndarray = field(default_factory=lambda: np.empty((0, 2)))  # beside measured
     held: list[tuple[int, float, float]] = field(default_factory=list)  # k, ranked, random
     contributions: list[tuple[str, float]] = field(default_factory=list)  # for the first winner
+    reasons: list[Reason] = field(default_factory=list)  # for the same
 
 
 def study(store: Store, kernel: str, runs_to_fit: int) -> Findings:
@@ -56,7 +59,7 @@ def study(store: Store, kernel: str, runs_to_fit: int) -> Findings:
         found.winners.append(
             (times.problems[id], runs.configs.record(best), runs.seconds[best], len(runs))
         )
-    found.effects = _effects(history)
+    found.effects, found.reasons = _effects(history), _reasons(store, *found.winners[0][:2])
     if len(history) >= _FEWEST_TO_LEARN and history.is_instructive:
         _test_ranking(found, history, position[times.problems[newest[0]].key], runs_to_fit)
     return found
@@ -66,6 +69,14 @@ def _row_of_winner(runs: History, crowned: dict[str, Any] | None) -> int:
     """The tuner's own choice, which a luckier first time does not overturn; else the fastest."""
     [row] = runs.configs.find(Table.of([crowned])) if crowned else [ABSENT]
     return int(row if row != ABSENT and runs.scores[row] else runs.seconds.argmin())
+
+
+def _reasons(store: Store, problem: Problem, winner: dict[str, Any]) -> list[Reason]:
+    runs = store.described(problem.target, _DESCRIBED, problem.kernel)
+    for sweep in sweeps_of(run for run in runs if run.problem.key == problem.key):
+        if (row := sweep.configs.find(Table.of([winner]))[0]) != ABSENT:
+            return reasons_for(sweep.structure, row, problem.target)
+    return []
 
 
 def _best_so_far(times: Times, problem: int) -> np.ndarray:

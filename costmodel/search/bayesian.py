@@ -109,7 +109,8 @@ class BayesianSearch(Strategy):
             return True
         settings, agreement = self._settings, self._agreement()
         is_in_doubt = agreement is not None and agreement < settings.doubt_below
-        faithful = settings.faithful_to_own if self._prior.is_own else settings.faithful_to_others
+        is_trusted = self._prior.is_own or self._prior.is_read
+        faithful = settings.faithful_to_own if is_trusted else settings.faithful_to_others
         if not is_in_doubt and len(self._seconds) < faithful:
             return False
         self.blind_credit += settings.blind_share_in_doubt if is_in_doubt else settings.blind_share
@@ -168,7 +169,9 @@ class BayesianSearch(Strategy):
         for seconds in self._seconds.values():
             has_gained = seconds < settings.gain * best
             best, fruitless = (seconds, 0) if has_gained else (best, fruitless + 1)
-        grown = settings.least_exploration + settings.exploration_per_try * fruitless
+        is_read = self._prior and self._prior.is_read
+        least = settings.least_exploration_if_read if is_read else settings.least_exploration
+        grown = least + settings.exploration_per_try * fruitless
         return min(settings.most_exploration, grown)
 
     def _seen(self) -> np.ndarray:

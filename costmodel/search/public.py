@@ -6,9 +6,10 @@ from typing import Any
 from ..errors import STATUSES
 from ..features import Extractor
 from ..model.lookup import ModelArgument
-from ..options import Options, check_shape
-from ..space import Space, candidates_of
+from ..options import Factory, Options, check_shape
+from ..space import Space, as_list, candidates_of, first_guesses
 from ..store import Problem, Run, StoreAccess, StoreArgument
+from ..structure import record_of
 from ..targets import Target, as_target
 from ..values import normalise_fields, positive_number, whole_number
 from .ranker import Ranker
@@ -16,6 +17,10 @@ from .ranker import Ranker
 
 class Search:
     """Ranks the configs of one problem, and learns from every time that it is told.
+
+    With a `factory`, as `rank_then_measure` takes one, it reads the kernel's structure. That builds
+    nothing and needs no GPU, and the arrays may be `ArraySpec`s. The kernel then gives the defaults
+    of `name` and `shape`, and real arrays that of `target`.
 
     With no `model` it starts from what the store holds under `name`, on any shape and target, and
     from the shipped models; `model=False` leaves those out. `store=False` neither reads nor writes
@@ -37,15 +42,28 @@ class Search:
         tiles: Mapping[str, str] | None = None,
         extractors: Sequence[Extractor] = (),
         context: Mapping[str, Any] | None = None,
+        factory: Factory | None = None,
     ) -> None:
         options = Options.of(name=name, model=model, seed=seed, tiles=tiles, extractors=extractors)
-        device = as_target("unknown" if target is None else target)
-        extents = check_shape(shape)
+        device, extents = as_target("unknown" if target is None else target), check_shape(shape)
+        self._describe = None
+        if factory is not None:
+            from ..backends import naming, survey
+
+            space = space if isinstance(space, Space) else as_list(space)
+            first, kernels = survey.first_kernels(factory, first_guesses(space, shape))
+            device = device if target else survey.target_of(kernels) or device
+            if shape is None:
+                shape = extents = naming.shape_for(kernels, normalise_fields(first))
+            if tiles is None:
+                options = options.replace(tiles=naming.tiles_of(kernels, first, extents))
+            name = name or naming.name_of(kernels)
+            self._describe = survey.describer(factory, kernels, device)
         candidates = self._candidates = candidates_of(space, shape or {}, device, options.seed)
         name = name or f"kernel({', '.join(candidates.table.columns)})"
         self._problem = Problem(name, device, extents, normalise_fields(context or {}))
         self._store = StoreAccess(store)
-        self._ranker = Ranker(candidates, self._problem, options, self._store)
+        self._ranker = Ranker(candidates, self._problem, options, self._store, self._describe)
         self.notes = self._ranker.notes
 
     @property
@@ -82,12 +100,28 @@ class Search:
         index = self._candidates.index(config)
         if index is None:
             raise ValueError(f"{config!r} is not a legal config of this space")
-        if save:
-            fields = normalise_fields(self._candidates.config(index))
+        if save and self._store.path:
+            own = self._candidates.config(index)
+            details = {"structure": record_of(self._describe([own]), 0)} if self._describe else {}
             text = None if error is None else str(error)
-            run = Run(self._problem, fields, status, seconds, text, bool(disturbed))
+            run = Run(
+                self._problem,
+                normalise_fields(own),
+                status,
+                seconds,
+                text,
+                bool(disturbed),
+                details,
+            )
             self._store.write(lambda store: store.add([run]))
         self._ranker.tell(config, seconds, disturbed)
+
+    def headroom(self) -> float:
+        """Nine times in ten, no untried config is over this many times as fast as the best so far.
+
+        It is infinite until a config has worked, and 1 once all have been tried.
+        """
+        return self._ranker.headroom()
 
     def predicted_rank(self, config: Any) -> int | None:
         """Where the last `ask` expected a config to come among all; None if it had no opinion."""

@@ -1,6 +1,5 @@
 """Candidates, cost model and strategy, put together for one problem."""
 
-import dataclasses
 import logging
 import math
 from collections.abc import Callable, Iterable
@@ -8,13 +7,13 @@ from typing import Any
 
 from ..errors import warn
 from ..model.lookup import model_for
-from ..model.roofline import RooflineModel
 from ..options import Options
 from ..space import Candidates
 from ..space.pool import Pool
 from ..store import Problem, StoreAccess
-from ..values import normalise_fields
+from ..structure import Structure
 from .bayesian import BayesianSearch
+from .headroom import Headroom
 from .sampling import SamplingSearch
 from .strategy import Strategy
 
@@ -24,7 +23,7 @@ logger = logging.getLogger(__name__)
 class Ranker:
     """It speaks of configs, where its strategy speaks of numbers. It only reads the store.
 
-    `estimate` reads a config's kernel for a number that grows with its time.
+    `describe` gives the structure of some configs' kernels, if those can be read.
     """
 
     def __init__(
@@ -33,23 +32,24 @@ class Ranker:
         problem: Problem,
         options: Options,
         store: StoreAccess,
-        estimate: Callable[[Any], float | None] | None = None,
+        describe: Callable[[Iterable[Any]], Structure] | None = None,
     ) -> None:
-        problem = dataclasses.replace(problem, context=normalise_fields(problem.context))
         self.candidates, self.problem = candidates, problem
         self.notes: list[str] = []
         table, seed = candidates.table, options.seed
         _check_tiles(options, table.columns, problem)
-        model = model_for(options, store, table, problem)
+        survey = (lambda *some: describe(candidates.configs_in(*some))) if describe else None
+        model = model_for(options, store, table, problem, survey)
+        self.prediction = model.predict(table, problem)
         self.strategy: Strategy
+        self._seconds: dict[int, float] = {}
         if isinstance(candidates, Pool):
-            self.prediction = model.predict(table, problem)
             self.strategy = SamplingSearch(candidates, model, problem, seed)
+            # Its prediction is of a sample, so it cannot say that nothing better is left.
+            self._headroom = Headroom(candidates.counts.legal, None)
         else:
-            if estimate and options.model is not False:
-                model = RooflineModel(model, lambda row: estimate(candidates.config(row)), seed)
-            self.prediction = model.predict(table, problem)
             self.strategy = BayesianSearch(table, self.prediction, seed)
+            self._headroom = Headroom(table.rows, self.prediction)
         about = problem.kernel, problem.shape, candidates.counts.legal, self._basis()
         logger.info("%s on %s: ranking %d configs by %s", *about)
 
@@ -68,6 +68,7 @@ class Ranker:
         """A failure has no seconds. A config from outside the space teaches nothing."""
         if (index := self.candidates.index(config)) is not None:
             self.strategy.tell(index, seconds or math.inf, disturbed)
+            self._seconds[index] = seconds or math.inf
         is_own = self.prediction and self.prediction.is_own
         if is_own and not self.notes and self.strategy.is_misled:
             self.notes.append(
@@ -77,6 +78,9 @@ class Ranker:
             )
             warn(self.notes[0])
 
+    def headroom(self) -> float:
+        return self._headroom.bound(self._seconds)
+
     def predicted_rank(self, config: Any) -> int | None:
         index = self.candidates.index(config)
         return None if index is None else self.strategy.rank_of(index)
@@ -85,7 +89,7 @@ class Ranker:
         if not self.prediction:
             return "their times alone, since no model applies"
         if not self.prediction.is_of_kernel:
-            return "what other kernels suggest"
+            return "its structure" if self.prediction.is_read else "what other kernels suggest"
         return f"{'your' if self.prediction.is_own else 'the shipped'} runs of this kernel"
 
 

@@ -14,7 +14,9 @@ class SearchSettings:
     least_gain: float = 0.01  # that earns a place among those
 
     # The blind process, which ignores the prediction. Its turns cost tries if that is right.
-    faithful_to_own: int = 5  # trials before its first turn, with the user's own runs
+    faithful_to_own: int = (
+        5  # trials before its first turn, with own runs or a kernel that was read
+    )
     faithful_to_others: int = 3
     blind_share: float = 0.5  # of the turns after that
     blind_share_in_doubt: float = 0.75
@@ -23,6 +25,7 @@ class SearchSettings:
 
     # Exploration, as a factor on the deviation: far-off optima, against a near one soon.
     least_exploration: float = 0.7
+    least_exploration_if_read: float = 0.4
     exploration_per_try: float = 0.1  # that gains nothing
     most_exploration: float = 2.5
     gain: float = 0.98  # times the best so far, below which a try has gained

@@ -1,6 +1,6 @@
 """The legal configs of one problem, numbered and stored by column."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -38,6 +38,10 @@ class Listed:
             name: {to_json(level): code for code, level in enumerate(column.levels)}
             for name, column in self.table.columns.items()
         }
+
+    def configs_in(self, table: Table, rows: np.ndarray) -> Iterator[Any]:
+        """Of its own table."""
+        return map(self.config, rows.tolist())
 
     def own(self, config: Any) -> Any:
         """The caller's own object for a config, or None if it is not legal."""

@@ -1,10 +1,11 @@
 """A space that is never listed, because it is huge or is tuned group by group."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
+from ..columns import Table
 from ..targets import Target
 from ..values import normalise_fields
 from .config import Config
@@ -64,6 +65,11 @@ class Pool:
 
     def sampled_config(self, row: int) -> Config:
         return self.product.config(self._sample[row].tolist())
+
+    def configs_in(self, table: Table, rows: np.ndarray) -> Iterator[Config]:
+        """Of any table that its product has made."""
+        codes = [table.columns[name].codes[rows].tolist() for name in self.product.names]
+        return map(self.product.config, zip(*codes, strict=True))
 
     def own(self, config: Any) -> Any:
         index = self.index(config)

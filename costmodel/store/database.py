@@ -1,6 +1,7 @@
 """Reading and writing one store."""
 
 import contextlib
+import functools
 import json
 import sqlite3
 import uuid
@@ -74,7 +75,7 @@ class Store:
             f"ON CONFLICT (uid) DO {on_conflict if replace else 'NOTHING'}"
         )
         ids: dict[str, int] = {}
-        changed, added = set(), 0
+        changed, added, is_described = set(), 0, False
         with self.writing() as database:
             for run in runs:
                 error = run.error and run.error.encode(errors="replace").decode()
@@ -84,6 +85,9 @@ class Store:
                 if database.execute(statement, (run.id, *owner, *row, run.created)).rowcount:
                     changed.add(run.problem.kernel)
                     added += 1
+                is_described |= "structure" in run.details
+            if is_described:
+                database.execute(schema.DESCRIBED_INDEX)
             database.executemany(
                 "INSERT INTO revisions VALUES (?1, ?2, ?2) "
                 "ON CONFLICT (kernel) DO UPDATE SET token = ?2",
@@ -148,6 +152,47 @@ class Store:
                 (kernel, mark[0]),
             ).fetchone()[0]
 
+    def count_beyond(self, kernel: str, few: int, enough: int) -> int:
+        """The kernel's trials beyond the first few of each problem, until there are enough."""
+        query = (
+            "SELECT (SELECT count(*) FROM trials WHERE problem = problems.id) "
+            "FROM problems WHERE kernel = ?"
+        )
+        total = 0
+        with self.reading() as database:
+            for (count,) in database.execute(query, (kernel,)):
+                if (total := total + max(0, count - few)) >= enough:
+                    break
+        return total
+
+    def described(
+        self, target: Target | None = None, most: int = -1, kernel: str | None = None
+    ) -> list[Run]:
+        """The runs that hold a structure, newest first, and with no other details."""
+        query = (
+            "SELECT configs.config, status, seconds, disturbed, uid, "
+            "json_extract(details, '$.structure'), kernel, target, properties, shape, context "
+            "FROM trials INDEXED BY described CROSS JOIN problems ON problems.id = problem "
+            f"CROSS JOIN configs ON configs.id = trials.config WHERE {schema.IS_DESCRIBED} "
+            f"AND {_OF_KERNEL} AND is_wanted(target) ORDER BY trials.id DESC LIMIT ?2"
+        )
+        is_wanted = functools.cache(lambda name: not target or Target(name).model == target.model)
+        problem_of, runs = functools.cache(_problem), []
+        with self.reading() as database:
+            if not database.execute(
+                "SELECT 1 FROM sqlite_master WHERE name = 'described'"
+            ).fetchone():
+                return []
+            database.create_function("is_wanted", 1, is_wanted)
+            for config, status, seconds, disturbed, uid, text, *about in database.execute(
+                query, (kernel, most)
+            ):
+                structure = json.loads(text) if str(text).startswith("{") else {}
+                if structure and {*map(type, structure.values())} <= {int, float}:
+                    outcome = status, seconds, None, bool(disturbed), {"structure": structure}
+                    runs.append(Run(problem_of(*about), json.loads(config), *outcome, uid))
+        return runs
+
     def kernels(self) -> list[str]:
         with self._errors():
             return [
@@ -204,10 +249,7 @@ class Store:
             rows = self._connection.execute(
                 query, (kernel, None if shape is None else to_json(shape), after and after[0])
             )
-            return {
-                id: Problem(name, Target(target, **json.loads(known)), *map(json.loads, rest))
-                for id, name, target, known, *rest in rows
-            }
+            return {id: _problem(*about) for id, *about in rows}
 
     def runs(self, problems: dict[int, Problem] | None = None) -> Iterator[Run]:
         """The runs of these problems, or of all, oldest first."""
@@ -294,3 +336,8 @@ class Store:
             yield
         except (sqlite3.Error, OSError, json.JSONDecodeError, UnicodeEncodeError) as error:
             raise StoreError(f"the store {self.path} cannot be used: {error}") from error
+
+
+def _problem(kernel: str, target: str, properties: str, shape: str, context: str) -> Problem:
+    device = Target(target, **json.loads(properties))
+    return Problem(kernel, device, json.loads(shape), json.loads(context))

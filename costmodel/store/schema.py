@@ -38,6 +38,9 @@ _TABLES = (
     "CREATE INDEX choices_by_family ON choices (family)",
     "CREATE TABLE revisions (kernel TEXT PRIMARY KEY, origin TEXT NOT NULL, token TEXT NOT NULL)",
 )
+# It is made with the first such trial. SQLite keeps it up, so earlier releases can still write.
+IS_DESCRIBED = """instr(details, '"structure":')"""
+DESCRIBED_INDEX = f"CREATE INDEX IF NOT EXISTS described ON trials (id) WHERE {IS_DESCRIBED}"
 
 
 def connect(path: Path, *, create: bool) -> sqlite3.Connection:

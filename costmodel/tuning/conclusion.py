@@ -80,6 +80,7 @@ def conclude(
         space_size=report.valid,
         space_report=report,
         notes=notes,
+        headroom=ranker.headroom(),
     )
 
 

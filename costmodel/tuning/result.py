@@ -65,6 +65,8 @@ class Result:
     space_size: int
     space_report: SpaceReport = field(repr=False)
     notes: list[str]
+    # Nine times in ten, no untried config is over this many times as fast as the winner.
+    headroom: float = math.inf
 
     def _repr_html_(self) -> str:
         from ..display import render

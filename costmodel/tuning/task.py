@@ -2,13 +2,12 @@
 
 import contextlib
 import functools
-import math
 from collections.abc import Iterable
 from typing import Any
 
-from ..backends import Kernel
+from ..backends.naming import tiles_of
+from ..backends.survey import describer
 from ..errors import TrialFailure, TuningError
-from ..features import tiling
 from ..measure.checker import Checker, saved
 from ..measure.device_worker import DeviceWorker
 from ..measure.job import Job, job_of, kernels_of
@@ -21,7 +20,6 @@ from ..options import Factory, Options, check_shape
 from ..search import Ranker
 from ..space import Space, as_list, candidates_of, first_guesses
 from ..store import Problem, StoreAccess
-from ..values import normalise_fields
 from .problem import problem_of
 
 
@@ -73,14 +71,12 @@ class Task:
         """With all that the first kernels tell. It touches no array."""
         options, problem = self.options, self.problem
         if options.tiles is None:
-            grid = [n for kernel in self.kernels for n in kernel.launch_settings().get("grid", ())]
-            tiles = tiling.from_grid(normalise_fields(self.first), problem.shape, grid)
-            options = options.replace(tiles=tiles)
+            options = options.replace(tiles=tiles_of(self.kernels, self.first, problem.shape))
         shape = problem.shape if options.shape is None else options.shape
-        is_readable = all(type(kernel).estimate is not Kernel.estimate for kernel in self.kernels)
         with self.stopwatch("rank"):
             legal = candidates_of(self.space, shape, problem.target, options.seed)
-            return Ranker(legal, problem, options, self.store, self._read if is_readable else None)
+            describe = describer(self.factory, self.kernels, problem.target, options.budget_s)
+            return Ranker(legal, problem, options, self.store, describe)
 
     def measurer(self) -> contextlib.closing[Measurer]:
         """It starts the worker, so the task must have been validated."""
@@ -96,13 +92,3 @@ class Task:
         if job.plan.device not in (device, "cpu"):
             raise ValueError(f"the factory's arrays are not on {device} for every config")
         return job
-
-    def _read(self, config: Any) -> float | None:
-        try:
-            kernels = kernels_of(self.factory, self.options, config)
-            estimates = [kernel.estimate(self.worker.target) for kernel in kernels]
-        except NotImplementedError:
-            return None
-        except Exception:  # the trial, if it comes to one, will say why
-            return math.inf
-        return None if None in estimates else sum(filter(None, estimates))

@@ -8,8 +8,8 @@ import pytest
 
 import costmodel as cm
 from costmodel.columns import Table
-from costmodel.compiler.passes.census import Census
 from costmodel.features import Recipe, Rows, names, roofline, tiling
+from costmodel.structure import ENTRIES, structure_of
 
 CONFIGS = [
     {"tm": 64, "tn": 48, "tk": 32, "num_warps": 4, "num_stages": 3, "order": "ij", "pad": [1, 2]},
@@ -63,6 +63,8 @@ def test_which_parameter_tiles_which_dimension():
 
 
 def test_the_roofline_adds_up_a_blocks_work_for_each_wave():
-    work = {"mma_flops": 4096, "other_flops": 256, "loaded_bytes": 640, "stored_bytes": 320}
-    census = Census(blocks=8, rows_moved=5, operations=6, footprint_bytes=1000, **work)
-    assert roofline.estimate(census, TARGET) == pytest.approx(2 * (2 + 2 + 30 + 5 + 10 * 40))
+    step = {"matrix_flops": 5600, "other_flops": 160, "loaded_bytes": 640, "runs": 5}
+    record = dict.fromkeys(ENTRIES, 0) | {f"step_{name}": n for name, n in step.items()}
+    record |= {"blocks": 8, "likely_steps": 3, "once_stored_bytes": 320}
+    [cycles] = roofline.cycles(structure_of([record]), TARGET)
+    assert cycles == pytest.approx(2 * (48 + 40 + 3 * (100 + 10 + 80 + 60)))

@@ -8,13 +8,18 @@ import pytest
 
 import costmodel as cm
 from costmodel.columns import Table
+from costmodel.evaluation.replay import Recording
 from costmodel.model.base import Ensemble
+from costmodel.model.gpu import GpuModel
 from costmodel.model.history import History
 from costmodel.model.per_kernel import KernelModel
 from costmodel.model.pretrained import PretrainedModel
 from costmodel.model.roofline import RooflineModel
 from costmodel.model.settings import DEFAULTS
+from costmodel.model.structural import StructureModel
+from costmodel.model.sweep import Sweep
 from costmodel.store import Problem
+from costmodel.structure import ENTRIES, structure_of
 
 CONFIGS = [dict(c) for c in cm.Space(tm=[8, 16, 32, 64, 128, 256], tn=[8, 16, 32, 64, 128, 256])]
 TABLE = Table.of(CONFIGS)
@@ -38,10 +43,33 @@ def history():
     return History([*map(problem, sides)], rows, Table.of(CONFIGS * 6), times, np.ones(len(rows)))
 
 
+def survey(table, rows, side=1000):
+    def record(tm, tn=8, **_):
+        work = {"once_other_flops": 1000 * (tm * tn + 2000), "once_loaded_bytes": tm + tn}
+        grid = {"blocks": -(-side // tm) * -(-side // tn), "threads": 128, "fill": 1}
+        return dict.fromkeys(ENTRIES, 0) | work | grid | {"load_alignment": 16}
+
+    return structure_of(record(**table.record(row)) for row in rows)
+
+
+def sweeps():
+    return [
+        Sweep(
+            one.problem,
+            TABLE,
+            survey(TABLE, range(TABLE.rows), one.problem.shape["m"]),
+            one.seconds * 1e-9,
+            "product",
+        )
+        for one in Recording.all_of(history())
+    ]
+
+
 MODELS = {
     "per kernel": lambda: KernelModel.fit(history()),
     "pretrained": lambda: PretrainedModel.fit([history()], {}),
-    "roofline": lambda: RooflineModel(Ensemble(), lambda row: seconds(CONFIGS[row], 1000)),
+    "roofline": lambda: RooflineModel(Ensemble(), survey),
+    "structure": lambda: StructureModel(GpuModel.fit(sweeps()), survey, Ensemble),
     "ensemble": lambda: Ensemble(
         [(made("per kernel"), 3), (made("pretrained"), 1), (Ensemble(), 5)]
     ),

@@ -115,6 +115,6 @@ def test_a_version_1_model_from_the_oldest_xgboost_loads():
 @pytest.mark.parametrize("name", shipped_models())
 def test_every_shipped_model_is_small_and_has_a_card(name):
     path = shipped_models()[name]
-    assert path.stat().st_size < 500_000
+    assert path.stat().st_size < (2_000_000 if name == "gpu" else 500_000)
     for kernel, seen in files.load(path).card["kernels"].items():
         assert f"| `{kernel}` | {seen['runs']:,} |" in path.with_suffix(".md").read_text()

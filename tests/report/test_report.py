@@ -81,3 +81,16 @@ def test_the_winner_is_the_tuners_and_no_other_file_is_overwritten(tmp_path):
         assert study(store, "twice", 100).winners[0][1] == crowned.config
     (tmp_path / "runs.csv").write_text("kept")
     assert "is no page" in command("report", "--out", tmp_path / "runs.csv")[0]
+
+
+def test_the_winner_is_explained_by_its_structure(tmp_path):
+    from ..search.test_first_use import search
+
+    found = search(1000, 4096, 4096, name="product")
+    for side, seconds in (128, 1e-3), (16, 9e-3), (32, 4e-3):
+        found.tell({"X": side, "Y": side, "Z": 32, "num_warps": 4, "num_stages": 3}, seconds)
+    assert command("report", "--out", tmp_path / "report.html")[0] == 0
+    page = (tmp_path / "report.html").read_text()
+    # 8 by 32 blocks, each of which loads 128 rows and 128 columns of 4096 halves.
+    assert 'MiB loaded by all blocks</td><td class="number">512.0<' in page
+    assert "not padding" not in page

@@ -10,8 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from ...arrays import dtype_named
+from ...arrays import arrays_in, dtype_named, outline_of
 from ...errors import TrialFailure
+from ...structure import Sketch
 from ...values import is_number, whole_number
 from .. import binary as binaries
 from .. import cubin
@@ -20,6 +21,7 @@ from ..c.arguments import convert
 from ..c.prototype import Parameter
 from ..c.source import SourceKernel
 from ..launching import Function, remember
+from ..sketching import Arguments, shared, word_of
 from . import nvrtc
 
 _ENTRY = re.compile(r"[A-Za-z_][\w:]*(<[\w\s:,<>()*+\-.]*>)?", re.ASCII)
@@ -98,6 +100,18 @@ class CudaKernel(SourceKernel):
         found = cubin.resources_of(binaries.code(binary), binaries.about(binary)["symbol"])
         shared_bytes = found["shared_bytes"] + self.shared_bytes
         return found | {"shared_bytes": shared_bytes, "threads": math.prod(self.block)}
+
+    def sketch(self, memo: dict[Any, Any]) -> Sketch:
+        if (memo.get(Arguments) or memo.setdefault(Arguments, Arguments())).have_changed(self.args):
+            words = [word_of(outline_of(array)) for array in arrays_in(self.args)]
+            memo[CudaKernel] = shared(memo, words)
+        return Sketch(
+            self.grid,
+            memo[CudaKernel],
+            threads=math.prod(self.block),
+            row_threads=self.block[0],
+            shared_bytes=self.shared_bytes,
+        )
 
     def uses_tf32(self, binary: bytes) -> bool:
         return bool(binaries.about(binary)["tf32"])

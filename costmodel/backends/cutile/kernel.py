@@ -6,12 +6,12 @@ from typing import Any
 
 from ... import cuda
 from ...arrays import arrays_in, layout_of
-from ...targets import Target
+from ...structure import Sketch
 from ...values import digest
 from .. import cubin
 from ..base import Builder, Kernel, Launch
 from ..identity import describe, sketch
-from . import adapter, dispatch, packing, signature
+from . import adapter, dispatch
 from .protocol import Options, TileBackend, as_grid
 
 _GPU = dispatch.BUILT_IN["cuda"]
@@ -98,16 +98,10 @@ class CuTileKernel(Kernel):
     def resources(self, binary: bytes) -> dict[str, int]:
         return cubin.resources_of(binary) if self.backend is _GPU else {}
 
-    def estimate(self, target: Target) -> float | None:
-        from ...compiler.adapter import lower
-        from ...compiler.passes.census import take_census
-        from ...features import roofline
+    def sketch(self, memo: dict[Any, Any]) -> Sketch:
+        from . import sketching
 
-        function = lower(
-            self.kernel, signature.for_cpu(self.kernel, signature.without_data(self.args))
-        )
-        words = packing.known_words(self.args, adapter.annotations_of(self.kernel))
-        return roofline.estimate(take_census(function, words, self.grid), target)
+        return sketching.sketch(self._given[0], self.args, self.grid, memo)
 
     def toolchain(self) -> dict[str, str]:
         return self.backend.toolchain(self.options)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ...arrays import DATA_OFFSET, Layout, is_array, layout_of, word_at
+from ...arrays import DATA_OFFSET, Layout, is_array, layout_of, outline_of, word_at
 
 
 def scan(values: Sequence[Any], notes: Sequence[Any], layout: list[Any], words: list[Any]) -> None:
@@ -83,14 +83,15 @@ class Packer:
         return self._pack(*head, *words) + self._fixed
 
 
-def known_words(args: Sequence[Any], notes: Sequence[Any]) -> Iterator[list[Any]]:
-    """Each argument as the kernel sees it, with None for an address."""
+def known_words(args: Sequence[Any], notes: Sequence[Any]) -> Iterator[Any]:
+    """The kernel's parameters, with a layout for an array's address."""
     for _, value, _ in _leaves(args, notes):
         if is_array(value):
-            layout = layout_of(value)
-            yield [None, *layout.shape, *(n // layout.dtype.itemsize for n in layout.strides)]
+            layout = outline_of(value)
+            yield from (layout, *layout.shape)
+            yield from (stride // layout.dtype.itemsize for stride in layout.strides)
         else:
-            yield [None, len(value)] if isinstance(value, list) else [value]
+            yield from [None, len(value)] if isinstance(value, list) else [value]
 
 
 def _parts(value: Any, note: Any) -> tuple[Sequence[Any], Sequence[Any]] | None:

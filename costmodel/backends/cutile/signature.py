@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ...arrays import Layout, is_array, layout_of
+from ...arrays import Layout, is_array, outline_of
 from . import adapter
 
 _DIVISOR = 16
@@ -19,7 +19,7 @@ _MOST_SPECIALISED_DIMS = 5
 def without_data(value: Any) -> Any:
     """The same arguments with each array replaced by its layout."""
     if is_array(value):
-        return layout_of(value)
+        return outline_of(value)
     if isinstance(value, list | tuple):
         items = [without_data(item) for item in value]
         return items if isinstance(value, list) else tuple(items)

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ...arrays import Layout, dtype_named, is_array, layout_of
+from ...arrays import Layout, dtype_named, is_array, layout_of, outline_of
 from ...errors import TrialFailure, import_extra
 from .. import binary
 from ..functions import nameless_copy
@@ -72,7 +72,7 @@ def without_data(value: Any) -> Any:
     if isinstance(value, tuple):
         return _mapped(without_data, value)
     if is_array(value):
-        return layout_of(value)
+        return outline_of(value)
     return value.item() if isinstance(value, np.generic) else value
 
 
@@ -112,6 +112,53 @@ def compile_kernel(
         "tf32": bool(_TF32_DOT.search(compiled.asm["ttir"])) and "tf32" in compiled.asm["ptx"],
     }
     return binary.pack(summary, compiled.asm["cubin"])
+
+
+def is_compiled_in(value: Any) -> bool:
+    """Even where its parameter is not declared a constant."""
+    return not isinstance(value, Layout | int | float)
+
+
+def types_of(value: Any) -> Any:
+    """Of arguments without data, with no regard to their size or to what divides them."""
+    from triton.runtime.jit import mangle_type
+
+    if isinstance(value, tuple):
+        return _mapped(types_of, value)
+    if is_compiled_in(value):
+        return getattr(value, "cache_key", None) or repr(value)
+    return "i32" if type(value) is int else mangle_type(_as_pointer(value))
+
+
+def front_end(kernel: Any, arguments: Sequence[Any], constants: Sequence[Any]) -> str:
+    """The kernel's IR before any pass, which is the same for every GPU and shape."""
+    from triton._C.libtriton import ir
+    from triton.backends.compiler import GPUTarget
+    from triton.compiler import ASTSource, make_backend
+
+    fixed: dict[tuple[int, ...], Any] = {}
+
+    def type_at(path: tuple[int, ...], value: Any, is_constant: bool) -> Any:
+        if isinstance(value, tuple):
+            items = [type_at((*path, at), item, is_constant) for at, item in enumerate(value)]
+            return getattr(value, "_make", tuple)(items)
+        if is_constant or is_compiled_in(value):
+            fixed[path] = value
+            return "constexpr"
+        return types_of(value)
+
+    given, signature = (iter(arguments), iter(constants)), {}
+    for at, parameter in enumerate(kernel.params):
+        value = next(given[parameter.is_constexpr])
+        found = type_at((at,), value, parameter.is_constexpr)
+        signature[parameter.name] = parameter.annotation_type or found
+    backend = make_backend(target := GPUTarget("cuda", 90, 32))
+    options = backend.parse_options({"sanitize_overflow": False, "enable_fp_fusion": True})
+    ir.load_dialects(context := ir.context())
+    backend.load_dialects(context)
+    hooks = backend.get_codegen_implementation(options), backend.get_module_map()
+    module = ASTSource(kernel, signature, fixed).make_ir(target, options, *hooks, context)
+    return str(module.str_nodebug())
 
 
 def specialisation(kernel: Any, arguments: Mapping[str, Any]) -> list[Any]:

@@ -5,12 +5,14 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from ...arrays import arrays_in
+from ...structure import Sketch
 from ...values import fields_of, normalise
 from .. import binary as binaries
 from .. import cubin
 from ..base import Builder, Kernel, Launch
 from ..launching import Function, remember
 from . import adapter
+from .sketching import Sketcher
 
 _PLAIN = {int, float, bool, str, type(None)}
 
@@ -75,6 +77,12 @@ class TritonKernel(Kernel):
         found = cubin.resources_of(binaries.code(binary), about["symbol"])
         shared_bytes = found["shared_bytes"] + about["shared_bytes"]
         return found | {"shared_bytes": shared_bytes, "threads": about["threads"]}
+
+    def sketch(self, memo: dict[Any, Any]) -> Sketch:
+        key = id(self.kernel), len(self.args), *self.meta
+        if not (sketcher := memo.get(key)):
+            sketcher = memo[key] = Sketcher(self.kernel, len(self.args), list(self.meta))
+        return sketcher.sketch(self.args, self.meta, self.grid, memo)
 
     def uses_tf32(self, binary: bytes) -> bool:
         return bool(binaries.about(binary)["tf32"])

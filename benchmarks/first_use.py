@@ -1,0 +1,160 @@
+"""First use on recorded GPU timings: the public `Search`, with every name changed.
+
+Each model is fitted as the shipped one is, to all but what it is tested on.
+"""
+
+import argparse
+import math
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import joblib
+import numpy as np
+from common import new_home, report
+
+import costmodel as cm
+from costmodel.cli.common import read_histories, read_sweeps
+from costmodel.evaluation import first_use
+from costmodel.evaluation.stand_ins import stand_in_for
+from costmodel.model import files
+from costmodel.model.gpu import GpuModel
+from costmodel.model.sweep import Sweep
+from costmodel.targets import chip_of
+
+TRIES, FEWEST = 10, 20
+SHAPES_IN_TURN, ORDERS = 60, 10
+CALIBRATED = 0.85, 0.97
+
+
+def replayed(sweep: Sweep, tries: int, reads: bool = True, **how: Any) -> Iterator[list[float]]:
+    """After each try: the fraction of the optimum, the headroom, and what it truly was."""
+    names, shape = list(sweep.configs.columns), sweep.problem.shape
+    configs = [tuple(sweep.configs.record(row).values()) for row in range(sweep.configs.rows)]
+    original = stand_in_for([*names, *shape]).factory_for(shape)
+    search = cm.Search(
+        configs,
+        factory=(lambda config: original(dict(zip(names, config, strict=True)))) if reads else None,
+        name="unnamed",
+        shape={f"size{at}": value for at, value in enumerate(shape.values())},
+        target=sweep.problem.target,
+        **{"store": False} | how,
+    )
+    left, best = sweep.seconds.copy(), math.inf
+    for _ in range(min(tries, len(configs))):
+        [config] = search.ask()
+        seconds, left[configs.index(config)] = left[configs.index(config)], math.inf
+        search.tell(config, seconds, status="ok" if seconds < math.inf else "runtime_error")
+        best = min(best, seconds)
+        yield [
+            sweep.seconds.min() / best,
+            search.headroom(),
+            best / left.min() if best < math.inf else np.nan,
+        ]
+
+
+def searched(sweep: Sweep, model: Path | None) -> list[float]:
+    """Top-1, 3 and 5, the share of the first tries after which the headroom held, and k='auto'."""
+    course = []
+    for step in replayed(sweep, 100, model=model):
+        course.append(step)
+        if len(course) >= TRIES and min(bound for _, bound, _ in course) <= 1.05:
+            break
+    reached, bounds, truths = np.array(course).T
+    stop = np.r_[bounds[:-1] <= 1.05, True].argmax()
+    held = (truths <= bounds)[:TRIES][np.isfinite(bounds[:TRIES])]
+    return [*reached[[0, 2, 4]], held.mean() if len(held) else np.nan, stop + 1, reached[stop]]
+
+
+def in_turn(sweeps: Sequence[Sweep], model: Path, seed: int) -> list[list[float]]:
+    """For each shape top-1 and top-3, top-1 of the model alone, and whether the headroom held."""
+    found = []
+    with new_home() as home:
+        for index in np.random.default_rng(seed).permutation(len(sweeps))[:SHAPES_IN_TURN]:
+            [[alone, *_]] = replayed(sweeps[index], 1, model=model)
+            course = replayed(sweeps[index], 3, model=model, store=home / "runs.sqlite")
+            reached, bounds, truths = np.array(list(course)).T
+            found.append([reached[0], reached[2], alone, np.mean(~(truths > bounds))])
+    return found
+
+
+def held_blind(sweep: Sweep, seed: int) -> float:
+    _, bounds, truths = np.array(list(replayed(sweep, 100, False, model=False, seed=seed))).T
+    return float(np.mean((truths <= bounds)[np.isfinite(bounds)]))
+
+
+def each(function: Any, arguments: Any) -> np.ndarray:
+    return np.array(joblib.Parallel(-1)(joblib.delayed(function)(*some) for some in arguments))
+
+
+def is_calibrated(name: str, held: float) -> bool:
+    return report(f"{name}, headroom holds", f"{held:.3f}", CALIBRATED[0] <= held <= CALIBRATED[1])
+
+
+def judged(
+    name: str, groups: Sequence[Sequence[Sweep]], model: Any, goals: Sequence[float]
+) -> bool:
+    """The mean over the groups. Goals are for top-1, 3 and 5, and for the fraction of k='auto'."""
+    means = [np.nanmean(each(searched, ((s, model) for s in some)), axis=0) for some in groups]
+    *tops, held, tries, reached = np.mean(means, axis=0)
+    name = f"{name} ({sum(map(len, groups))} problems)"
+    met = report(
+        name, " ".join(f"{top:.3f}" for top in tops), min(np.subtract(tops, goals[:3])) >= 0
+    )
+    met &= is_calibrated("  the same", held)
+    is_quick = not goals[3] or (reached >= goals[3] and tries <= 6)
+    return report("  the same, k='auto'", f"{reached:.3f} in {tries:.1f} tries", is_quick) and met
+
+
+def main(store: Path, inductor: Path, folder: Path) -> bool:
+    sweeps = read_sweeps(store, read_histories(store, None))
+    usable = [sweep for sweep in sweeps if np.isfinite(sweep.seconds).sum() >= FEWEST]
+
+    def fold(family: str, holdout: str, *gpus: str) -> tuple[Path, dict[str, list[Sweep]]]:
+        own = [s for s in usable if s.family == family]
+        own = [s for s in own if not gpus or chip_of(s.problem.target) in gpus]
+        [(known, tested)] = first_use.folds(sweeps, own, holdout)
+        path = folder / f"{family}-{holdout}-{'-'.join(gpus)}.zip"
+        files.save(files.ModelFile(gpu=GpuModel.fit(known)), path)
+        chips = sorted({chip_of(sweep.problem.target) for sweep in tested})
+        return path, {
+            chip: [s for s in tested if chip_of(s.problem.target) == chip] for chip in chips
+        }
+
+    met = []
+    model, tested = fold("matmul", "shape", "H100", "A100")
+    for gpu, own in tested.items():
+        met.append(judged(f"Matmul shapes, {gpu}", [own], model, (0.94, 0.985, 0, 0.98)))
+    for gpu in ("H100", "A100"):
+        model, tested = fold("matmul", "target", gpu)
+        met.append(judged(f"The whole {gpu}", [tested[gpu]], model, (0.91, 0.97, 0, 0.98)))
+        found = each(in_turn, ((tested[gpu], model, seed) for seed in range(ORDERS)))
+        (first, third, alone, held), early = found[:, 30:].mean((0, 1)), found[:, 1:10].mean((0, 1))
+        figures = f"{first:.3f} {third:.3f}, and top-1 alone {alone:.3f}"
+        met.append(report("  shapes 31 to 60 in turn", figures, first >= 0.94 and third >= 0.985))
+        met.append(is_calibrated("  the same", held))
+        figures = f"{early[0]:.3f}, and alone {early[2]:.3f}"
+        met.append(report("  shapes 2 to 10 in turn, top-1", figures, early[0] >= early[2]))
+    model, tested = fold("attention", "kernel")
+    met.append(judged("Attention", list(tested.values()), model, (0.8, 0, 0.9, 0)))
+    model, tested = fold("swiglu", "kernel")
+    met.append(
+        judged(
+            "Both SwiGLUs", [[s for own in tested.values() for s in own]], model, (0, 0.85, 0, 0)
+        )
+    )
+    others = read_sweeps(inductor, read_histories(inductor, None))
+    others = [sweep for sweep in others if np.isfinite(sweep.seconds).sum() >= FEWEST]
+    met.append(judged("a100_mm, by the shipped model", [others], None, (0.94, 0.985, 0, 0.98)))
+    spaces = [sweep for sweep in usable if np.isnan(sweep.structure["steps"]).all()]
+    held = each(held_blind, ((sweep, seed) for sweep in spaces for seed in range(ORDERS)))
+    return is_calibrated(f"{len(spaces)} spaces with no history", held.mean()) and all(met)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("store", type=Path, help="with the runs that the shipped model learns from")
+    parser.add_argument("inductor", type=Path, help="a store with a100_mm")
+    with new_home() as home:
+        sys.exit(not main(*vars(parser.parse_args()).values(), home))

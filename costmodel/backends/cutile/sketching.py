@@ -1,0 +1,78 @@
+"""A cuTile launch as a `Sketch`. Its compiler chooses threads and stages, so those are missing.
+
+A factory may make a new kernel for each config, so the values in its closure are constants too.
+"""
+
+import functools
+import itertools
+from collections.abc import Sequence
+from types import CellType, FunctionType
+from typing import Any
+
+from ...compiler.adapter import lower
+from ...compiler.ir import Function
+from ...structure import Code, Sketch
+from ...values import digest
+from ..identity import describe
+from ..sketching import Arguments, shared, word_of
+from . import adapter, packing, signature
+
+_PLAIN = {int, float, bool, str, type(None)}
+
+
+def sketch(kernel: Any, args: Sequence[Any], grid: Sequence[int], memo: dict[Any, Any]) -> Sketch:
+    function = adapter.function_of(kernel)
+    held = [cell.cell_contents for cell in function.__closure__ or ()]
+    key = function.__code__, *(None if _is_plain(value) else id(value) for value in held)
+    if key not in memo:
+        # What the closure holds may be made anew too. It is kept, so that its ids are not reused.
+        made = _Sketcher(kernel, held)
+        memo[key] = memo.setdefault(made.source, made), held
+    sketcher = memo[key][0]
+    return sketcher.sketch(kernel, tuple(filter(_is_plain, held)), args, grid, memo)
+
+
+def _is_plain(value: Any) -> bool:
+    return type(value) in _PLAIN or (type(value) is tuple and all(map(_is_plain, value)))
+
+
+class _Sketcher:
+    """For kernels that differ only in the plain values that they hold."""
+
+    def __init__(self, kernel: Any, held: list[Any]) -> None:
+        function, self._notes = adapter.function_of(kernel), adapter.annotations_of(kernel)
+        cells = tuple(CellType(None if _is_plain(value) else value) for value in held)
+        blank = FunctionType(
+            function.__code__, function.__globals__, None, function.__defaults__, cells
+        )
+        self.source = digest(describe([blank, function.__annotations__]))
+        self._is_constant = [bool(getattr(note, "constant", False)) for note in self._notes]
+        self._is_passed = [not flag for flag in self._is_constant]
+        self._kernels: dict[tuple[Any, ...], Any] = {}
+        self._last = Arguments()
+
+    def sketch(
+        self,
+        kernel: Any,
+        held: tuple[Any, ...],
+        args: Sequence[Any],
+        grid: Sequence[int],
+        memo: dict[Any, Any],
+    ) -> Sketch:
+        self._kernels.setdefault(held, kernel)
+        passed = tuple(itertools.compress(args, self._is_passed))
+        if self._last.have_changed(passed):
+            bare = signature.without_data(tuple(args))
+            types = signature.for_cpu(kernel, bare).parameters
+            kinds = list(map(repr, itertools.compress(types, self._is_passed)))
+            key = digest([self.source, kinds, len(held), adapter.tile().__version__])
+            self._code = Code(key, functools.partial(self._read, bare))
+            self._words = shared(memo, list(map(word_of, packing.known_words(args, self._notes))))
+        constants = *itertools.compress(args, self._is_constant), *held
+        return Sketch((*grid, 1, 1)[:3], self._words, self._code, constants)
+
+    def _read(self, arguments: Sequence[Any], constants: Sequence[Any]) -> Function:
+        rest, pairs = iter(constants), zip(arguments, self._is_constant, strict=True)
+        given = [next(rest) if is_constant else value for value, is_constant in pairs]
+        kernel = self._kernels[tuple(rest)]
+        return lower(kernel, signature.for_cpu(kernel, given), is_for_cpu=False)

@@ -1,0 +1,106 @@
+"""The structure of a factory's kernels for many configs. Nothing is built, and nothing runs."""
+
+import functools
+import math
+import time
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from ..arrays import NOWHERE, arrays_in, outline_of
+from ..errors import SetupError, TuningError, explain
+from ..structure import Sketch, Structure, describe, record_of
+from ..targets import Target
+from .base import Kernel, as_kernels
+
+_MOST_S, _BUDGET_SHARE = 1.0, 0.05  # for the calls of the factory in one survey
+_READING = 6  # times as long, for reading their code
+_FEWEST = 20  # configs, however slow the factory is
+
+
+def first_kernels(
+    factory: Callable[[Any], Any], configs: Iterable[Any]
+) -> tuple[Any, tuple[Kernel, ...]]:
+    """The first config that the factory accepts, and what it makes of it."""
+    if not callable(factory):
+        raise TypeError(f"factory must be a function of the config, not {factory!r:.80}")
+    errors = []
+    for config in configs:
+        try:
+            made = factory(config)
+        except SetupError:
+            raise
+        except Exception as error:
+            errors.append(error)
+        else:
+            return config, as_kernels(made)
+    cause = f"the factory raised {explain(errors[0])}"
+    raise TuningError(f"no config could be made of the {len(errors)} tried: {cause}") from errors[0]
+
+
+def target_of(kernels: Sequence[Kernel]) -> Target | None:
+    """Where their arrays are; None if they are nowhere."""
+    devices = {outline_of(array).device for kernel in kernels for array in arrays_in(kernel.args)}
+    return Target.detect(max(devices)) if devices and NOWHERE not in devices else None
+
+
+def describer(
+    factory: Callable[[Any], Any],
+    kernels: Sequence[Kernel],
+    target: Target,
+    budget_s: float | None = None,
+) -> Callable[[Iterable[Any]], Structure] | None:
+    """`kernels` are some that the factory has made. None if such have no structure to report."""
+    most_s = min(_MOST_S, _BUDGET_SHARE * (budget_s or math.inf))
+    is_readable = _is_readable(_sketches(kernels, {}), target)
+    return functools.partial(survey, factory, target, most_s=most_s) if is_readable else None
+
+
+def survey(
+    factory: Callable[[Any], Any], target: Target, configs: Iterable[Any], most_s: float = _MOST_S
+) -> Structure:
+    """Of the first configs only, if the calls of the factory take over `most_s`."""
+    launches: list[Sequence[Sketch] | None] = []
+    memo: dict[Any, Any] = {}
+    deadline = time.monotonic() + most_s
+    for config in configs:
+        try:
+            made = factory(config)
+            kernels = (made,) if isinstance(made, Kernel) else as_kernels(made)
+        except SetupError:
+            raise
+        except Exception:  # a trial, if it comes to one, will say why
+            launches.append(None)
+        else:
+            launches.append(_sketches(kernels, memo))
+        if len(launches) >= _FEWEST and time.monotonic() > deadline:
+            break
+    return describe(launches, target, max(_MOST_S, _READING * most_s))
+
+
+def record_for(kernels: Sequence[Kernel], target: Target) -> dict[str, Any]:
+    """What a trial's details say of the structure of its kernels, if anything."""
+    if not _is_readable(sketches := _sketches(kernels, {}), target):
+        return {}
+    return {"structure": record_of(describe([sketches], target, _READING * _MOST_S), 0)}
+
+
+def _is_readable(sketches: Sequence[Sketch], target: Target) -> bool:
+    """A launch's geometry alone says nothing about a CPU."""
+    return any(sketch.code or target.kind != "cpu" for sketch in sketches)
+
+
+def _sketches(kernels: Sequence[Kernel], memo: dict[Any, Any]) -> list[Sketch]:
+    sketches = []
+    for kernel in kernels:
+        try:
+            if (sketch := kernel.sketch(memo)) is None:
+                continue
+            hash(sketch.constants), float(sketch.stages or 0), float(sketch.warps or 0)
+        except (TypeError, ValueError, LookupError, AttributeError):  # its build will say why
+            memo.clear()
+            continue
+        if type(zeroed := kernel.roles[3]) is not tuple or zeroed:
+            spans = [outline_of(array).span for array in arrays_in(zeroed)]
+            sketch = sketch._replace(cleared_bytes=sum(stop - start for start, stop in spans))
+        sketches.append(sketch)
+    return sketches

@@ -1,0 +1,51 @@
+"""NVIDIA's nvMatmulHeuristics on recorded matmuls. It needs no GPU, and learns nothing."""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from ..errors import import_extra
+from ..model.sweep import Sweep
+
+NAME = "nvMatmulHeuristics"
+_GPUS = {"A100": "A100_SXM_80GB", "A100 80GB": "A100_SXM_80GB", "H100": "H100_SXM"}
+_TILE = "matrix_rows", "matrix_columns", "matrix_depth"
+# A doubling of warps or stages counts as this much of one of a tile's side.
+_OPTION_WEIGHT = 0.5
+
+
+def applies_to(sweep: Sweep) -> bool:
+    """The recorded matmuls with these names have rows that are contiguous."""
+    shape = sweep.problem.shape
+    is_known = sweep.family == "matmul" and sweep.problem.target.model in _GPUS
+    return is_known and "M" in shape and "float16" in shape["dtype"]
+
+
+def order_for(sweep: Sweep, budget: int) -> list[int]:
+    """Each suggestion is taken as the nearest recorded config that has not been tried."""
+    library, interface, gpu = _opened(_GPUS[sweep.problem.target.model])
+    sizes, s = [sweep.problem.shape[name] for name in "MNK"], sweep.structure
+    layout = library.NvMatmulHeuristicsMatmulLayout.NN_ROW_MAJOR
+    suggested = [one["kernel"] for one in interface.get_with_mnk(*sizes, layout, budget, gpu)]
+    recorded = np.log2([*(s[name] for name in _TILE), s["threads"] / 32, s["stages"].clip(1)])
+    weights, order = np.array([1, 1, 1, _OPTION_WEIGHT, _OPTION_WEIGHT]), []  # type: ignore[var-annotated]
+    for one in (suggested * budget)[: min(budget, len(sweep.seconds))]:
+        warps = one.cta_tile_m * one.cta_tile_n / (one.warp_tile_m * one.warp_tile_n)
+        wanted = np.log2(
+            [one.cta_tile_m, one.cta_tile_n, one.cta_tile_k, warps, max(one.stages, 1)]
+        )
+        distance = weights @ np.abs(recorded - wanted[:, None])
+        distance[order] = np.inf
+        order.append(int(distance.argmin()))
+    return order
+
+
+@functools.cache
+def _opened(name: str) -> tuple[Any, Any, Any]:
+    library = import_extra(NAME, "peers")
+    interface = library.NvMatmulHeuristicsInterface(library.NvMatmulHeuristicsTarget.TRITON, "HSH")
+    gpu = interface.createHardwareDescriptor()
+    interface.setHardwarePredefinedGpu(gpu, library.NvMatmulHeuristicsNvidiaGpu[name])
+    interface.loadInternalDiscoverySet(library.NvMatmulHeuristicsMatmulLayout.NN_ROW_MAJOR, gpu)
+    return library, interface, gpu

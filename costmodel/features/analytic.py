@@ -1,0 +1,90 @@
+"""A GPU's time for some demands, by a formula. Training starts from these costs and fits them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from .demands import MOST_THREADS, Demands
+
+_SCHEDULERS = 4  # of a core, each of which needs a warp
+_MOST_RESIDENT = 32  # blocks
+_RESERVED_BYTES = 1024  # of shared memory, for each block
+
+
+@dataclass(frozen=True)
+class Costs:
+    """Model files hold them by name."""
+
+    launch_s: float = 2e-6
+    block_s: float = 3e-8
+    first_load_s: float = 5e-7  # of waiting, in a block
+    step_load_s: float = 4e-7  # and in a step whose loads are not made ahead
+    matrix: float = 1.3  # times the peak rate's time
+    dated_matrix: float = 0.5  # on top of that
+    other: float = 1.5
+    operand_byte_s: float = 5e-12
+    cached_byte_s: float = 2e-11
+    narrow_byte_s: float = 2e-11
+    spilt_byte_s: float = 1e-11
+    run_s: float = 3e-10
+    operation_s: float = 2e-9  # for each warp
+    stream: float = 1.1  # times the peak bandwidth's time
+    reload: float = 0.5
+    masked: float = 0.3  # the share of a load's cost that padding has too
+    base_registers: float = 32
+    passing_registers: float = 1
+    address_registers: float = 2  # for each of those, in a narrow load
+    operand_registers: float = 0.3
+    hiding_warps: float = 4  # at which half of the time is spent in stalls
+    idle_schedulers: float = 0.5  # the power with which they slow the work
+    overlap: float = 2  # the norm by which times add up: 1 is their sum, and infinity the longest
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """Each has a value for each config. The parts overlap, so they do not add up to the time."""
+
+    seconds: np.ndarray
+    parts: dict[str, np.ndarray]
+    registers: np.ndarray
+    resident: np.ndarray  # blocks that fit on a core
+    active_warps: np.ndarray
+    fits: np.ndarray
+
+    @property
+    def speed(self) -> np.ndarray:
+        """As a fraction of the best that fits."""
+        return self.seconds[self.fits if self.fits.any() else slice(None)].min() / self.seconds
+
+
+def estimate(d: Demands, c: Costs) -> Estimate:
+    def together(*times: np.ndarray) -> np.ndarray:
+        return sum(time**c.overlap for time in times) ** (1 / c.overlap)
+
+    registers = c.base_registers + d.held_registers + c.operand_registers * d.operand_registers
+    registers += d.passing_registers * (c.passing_registers + c.address_registers * d.narrow_share)
+    room = np.minimum(d.register_room / np.minimum(registers, d.most_registers), d.thread_room)
+    room = np.minimum(room / d.threads, d.shared_room / (d.shared_bytes + _RESERVED_BYTES))
+    resident = np.floor(room).clip(1, _MOST_RESIDENT)
+    at_once = np.minimum(resident, d.turns)
+    warps = at_once * d.warps
+
+    spilt = np.maximum(registers - d.most_registers, 0) * d.threads * 4 * np.maximum(d.steps, 1)
+    issue = d.other_s * c.other + d.narrow_bytes * c.narrow_byte_s + spilt * c.spilt_byte_s
+    traffic = (d.loaded_bytes + d.stored_bytes) * c.cached_byte_s + d.runs * c.run_s
+    waits = c.first_load_s + d.steps * c.step_load_s / (1 + d.steps_ahead) ** 2
+    parts = {
+        "matrix": d.turns * d.matrix_s * (c.matrix + c.dated_matrix * d.is_dated),
+        "operands": d.turns * d.operand_bytes * c.operand_byte_s,
+        "issue": d.turns * (issue + d.operations * d.warps * c.operation_s),
+        "cache": d.turns * traffic * (d.fill + (1 - d.fill) * c.masked),
+        "waiting": d.turns * waits / at_once,
+        "memory": c.stream * d.array_s + c.reload * d.reload_s,
+        "launch": c.launch_s * d.launches + d.extra_s,
+    }
+    stalls = (1 + c.hiding_warps / warps) * np.maximum(1, _SCHEDULERS / warps) ** c.idle_schedulers
+    work = stalls * together(parts["matrix"], parts["operands"], parts["issue"])
+    busy = work + d.turns * c.block_s + parts["waiting"]
+    seconds = parts["launch"] + together(busy, parts["cache"], parts["memory"])
+    fits = (d.shared_bytes <= d.shared_room) & (d.threads <= MOST_THREADS)
+    return Estimate(seconds, parts, registers, resident, warps, fits)

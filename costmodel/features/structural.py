@@ -1,0 +1,67 @@
+"""Features that mean the same in any kernel on any GPU. Model files hold their names."""
+
+import numpy as np
+
+from ..structure import Structure
+from ..targets import Machine
+from .analytic import Estimate
+from .demands import Demands
+from .plain import Features
+
+# With these a score can only rise, and with those the chance of a failure.
+TRENDS = {"fill": 1, "step_fill": 1, "wave_fill": 1}
+FAILURE_TRENDS = {
+    **dict.fromkeys(["shared_use", "staged_use", "stored_use", "threads", "register_use"], 1),
+    **dict.fromkeys(["is_amd", "has_no_stages"], 0),
+}
+_AS_THEY_ARE = (
+    *("matrix_rows", "matrix_columns", "load_alignment", "store_alignment", "load_run_bytes"),
+    *("least_run_bytes", "store_run_bytes", "reuse", "fill", "step_fill", "row_threads"),
+)
+
+
+def structural_features(
+    structure: Structure, machine: Machine, d: Demands, estimate: Estimate
+) -> Features:
+    rows, columns = structure["matrix_rows"], structure["matrix_columns"]
+    waves, looped = d.blocks / machine.cores, np.where(d.steps > 0, 1, np.nan)
+    loaded = np.where(d.steps > 0, structure["step_loaded_bytes"], d.loaded_bytes)
+    features = {
+        **{name: structure[name] for name in _AS_THEY_ARE},
+        **{f"{name}_share": part / estimate.seconds for name, part in estimate.parts.items()},
+        "speed": estimate.speed,
+        "threads": d.threads,
+        "warps": d.warps,
+        "steps": structure["likely_steps"],
+        "stages": d.stages * looped,
+        "has_no_stages": d.stages == 0,
+        "stages_per_step": d.stages / (d.steps * looped),
+        "steps_ahead": d.steps_ahead,
+        "ahead_share": d.ahead_share,
+        "narrow_share": d.narrow_share,
+        "held_registers": d.held_registers,
+        "passing_registers": d.passing_registers,
+        "operand_registers": d.operand_registers,
+        "register_use": estimate.registers / d.most_registers,
+        "shared_use": d.shared_bytes / machine.shared_bytes,
+        "staged_use": structure["staged_bytes"] / machine.shared_bytes,
+        "stored_use": structure["once_stored_bytes"] * looped / machine.shared_bytes,
+        "l2_use": structure["array_bytes"] / machine.l2_bytes,
+        "resident": estimate.resident,
+        "active_warps": estimate.active_warps,
+        "waves": waves,
+        "wave_fill": waves / d.turns,
+        "rounds": waves / estimate.resident,
+        "depth_bytes": structure["matrix_depth"] * structure["matrix_item_bytes"],
+        "area": rows * columns,
+        "area_per_warp": rows * columns / d.warps,
+        "rows_per_warp": rows / d.warps,
+        "aspect": rows / columns.clip(1),
+        "is_tensor": d.is_tensor,
+        "is_grouped": d.is_grouped,
+        "loaded_per_thread": loaded / d.threads,
+        "stored_per_thread": d.stored_bytes / d.threads,
+        "generation": np.full(len(rows), machine.generation),
+        "is_amd": np.full(len(rows), not machine.generation),
+    }
+    return {name: values.astype(np.float32) for name, values in features.items()}

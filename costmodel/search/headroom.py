@@ -1,0 +1,91 @@
+"""How much faster than the best so far an untried config may be: a bound that holds 9 times in 10.
+
+A small network gives it from the course of a search. It was fitted to replayed searches by
+quantile regression, so it needs no theory of how wrong a prediction is.
+"""
+
+import functools
+import json
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ..model.base import Prediction
+from ..paths import shipped_folder
+
+CONFIDENCE = 0.9
+_RIVALS = 64  # the most promising untried configs
+_LEADERS = 5
+_FLOOR = 0.02  # of a score or speed, before its logarithm
+_LARGEST = 100.0
+
+
+class Headroom:
+    """For one search among `size` candidates."""
+
+    def __init__(self, size: int, prior: Prediction | None) -> None:
+        self._size, self._prior = size, prior
+
+    def bound(self, seconds: Mapping[int, float]) -> float:
+        """`seconds` is by candidate, in the order of the tries, and infinite for a failure."""
+        if min(seconds.values(), default=math.inf) == math.inf:
+            return math.inf
+        if len(seconds) >= self._size:
+            return 1.0
+        network = _networks()["informed" if self._prior else "blind"]
+        return min(math.exp(max(0.0, float(output(network, self.features(seconds))))), _LARGEST)
+
+    def features(self, seconds: Mapping[int, float]) -> np.ndarray:
+        """Once a config has passed, and while one is left."""
+        times = np.array(list(seconds.values()))
+        tries, best, passed = len(times), times.min(), np.isfinite(times)
+        slower = np.sort(np.log(times[passed] / best)).clip(max=-math.log(_FLOOR))
+        since = tries - int((times < 1.03 * best).argmax())
+        earlier = min(math.log(times[: (tries + 1) // 2].min() / best), 1.0)
+        course = [
+            *(math.log(tries), math.log(self._size - tries), 1 / len(slower), passed.mean()),
+            *(math.log(since), earlier, math.log((slower < 0.05).sum())),
+            *(math.sqrt(slower[min(at, len(slower) - 1)]) for at in (1, 4, len(slower) // 2)),
+        ]
+        if not self._prior:
+            return np.array(course)
+        tried = np.array(list(seconds))
+        untried = self._order[: tries + _RIVALS]
+        rivals = self._logs[untried[~np.isin(untried, tried)][:_RIVALS]]
+        leaders = np.argsort(times)[: min(_LEADERS, len(slower))]
+        # By each of these, the predicted score that a config needs to match the best so far.
+        marks = self._logs[tried[leaders]] + slower[: len(leaders)]
+        mark = (marks[0] + marks.mean()) / 2
+        return np.array(
+            [
+                *course,
+                *(rivals[0] - marks[0], rivals[0] - mark, rivals[0], marks[0], marks.std()),
+                *(np.logaddexp.reduce((rivals - mark) / scale) * scale for scale in (0.05, 0.2)),
+                *(self._prior.deviation, self._prior.is_of_kernel, self._prior.is_read),
+            ]
+        )
+
+    @functools.cached_property
+    def _logs(self) -> np.ndarray:
+        assert self._prior
+        return np.log((self._prior.mean / self._prior.mean.max()).clip(_FLOOR))
+
+    @functools.cached_property
+    def _order(self) -> np.ndarray:
+        return np.argsort(-self._logs, kind="stable")
+
+
+def output(network: Mapping[str, Any], features: np.ndarray) -> np.ndarray:
+    """The logarithm of the bound. Features are held to the range that the network has seen."""
+    inside = np.clip(features, network["low"], network["high"])
+    standard = (inside - network["mean"]) / network["deviation"]
+    hidden = np.logaddexp(0, standard @ network["weights"] + network["biases"])
+    return hidden @ network["out"] + network["offset"]
+
+
+@functools.cache
+def _networks() -> dict[str, dict[str, np.ndarray]]:
+    networks = json.loads((shipped_folder() / "headroom.json").read_text())["networks"]
+    return {kind: {n: np.array(v) for n, v in one.items()} for kind, one in networks.items()}

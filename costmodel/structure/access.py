@@ -1,0 +1,65 @@
+"""How one load or store meets memory: in what runs, how aligned, and shared by which blocks."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..compiler.ir import Value, bytes_of
+from .probes import Limit, Probe, least
+
+# Blocks are probed at these numbers in launch order, and then at these parts of each grid axis.
+FIRST_BLOCKS = (0, 1, 2, 4, 8, 16, 32, 64, 128)
+SPREAD = (1 / 8, 3 / 8, 5 / 8, 7 / 8)
+WIDEST = 16  # elements; compilers know of no larger divisor
+
+
+@dataclass(frozen=True)
+class Access:
+    """Each figure has a value for each config, which is NaN where the addresses are unknown."""
+
+    size: Any  # in bytes
+    run_bytes: Any = np.nan  # of adjacent elements
+    alignment: Any = np.nan  # the most elements by which each run's start and length divide
+    sharers: Any = np.nan  # of the first blocks, how many use the same tile
+    block_fill: Any = 1.0  # the share of the tiles that is not padding, across blocks
+    step_fill: Any = 1.0  # and along a loop
+
+
+def access_of(tile: Value, pointers: Probe | None, mask: Probe | None, blocks: Any) -> Access:
+    item = bytes_of(tile.dtype.lstrip("*"))
+    limits = [limit for probe in (pointers, mask) if probe for limit in probe.limits]
+    fills = _fill([one for one in limits if not one.moves]), _fill([o for o in limits if o.moves])
+    if not pointers:
+        return Access(tile.size * item, np.nan, np.nan, np.nan, *fills)
+    rank = pointers.at.ndim - 2
+    shape = (*[1] * rank, *tile.shape)[len(tile.shape) :]
+    origin = pointers.at[(0,) * rank]
+    run: Any = 1
+    divisor = np.gcd.reduce(origin) if not pointers.is_guess else origin[0]
+    for axis in range(rank):
+        second = [0] * rank
+        second[axis] = min(1, pointers.at.shape[axis] - 1)
+        stride = pointers.at[(*second, 0)] - origin[0]
+        ends = [limit.length for limit in limits if limit.axis == axis - rank]
+        length = np.gcd.reduce(np.broadcast_arrays(shape[axis], *ends))
+        run = np.where(stride == 1, np.maximum(run, shape[axis]), run)
+        divisor = np.gcd(divisor, np.where(stride == 1, length, stride))
+    alignment = np.where(run > 1, np.gcd(divisor, WIDEST), 1)
+    return Access(tile.size * item, run * item, alignment, _sharers(origin, blocks), *fills)
+
+
+def _fill(limits: list[Limit]) -> Any:
+    fill: Any = 1.0
+    for axis in {limit.axis for limit in limits}:
+        fill = fill * least([limit.fill for limit in limits if limit.axis == axis], 1.0)
+    return fill
+
+
+def _sharers(origin: np.ndarray, blocks: Any) -> Any:
+    """Each bit of a block's number that leaves the address alone doubles them."""
+    if len(origin) == 1:
+        return np.minimum(blocks, 2 * FIRST_BLOCKS[-1])
+    numbers = np.array(FIRST_BLOCKS[1:])[:, None]
+    is_same = (origin[1 : len(FIRST_BLOCKS)] == origin[0]) & (numbers < blocks)
+    return np.minimum(2.0 ** is_same.sum(0), blocks)

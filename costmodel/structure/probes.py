@@ -1,0 +1,183 @@
+"""The whole numbers in a kernel, worked out for a few elements of a few blocks of many configs.
+
+An array of values has an axis for each of its tile's, then one for the blocks and one for the
+configs. Along a tile's axis it holds the first, second and last element, or one that serves all.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..compiler.ir import Op, Value
+
+LIKELY_LENGTH = 1024  # what a whole number in memory is taken to be, roughly
+_MOST_AXES = 4
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    **{"add": np.add, "offset": np.add, "sub": np.subtract, "mul": np.multiply},
+    **{"and_": np.bitwise_and, "or_": np.bitwise_or, "xor": np.bitwise_xor, "neg": np.negative},
+    **{"lshift": np.left_shift, "rshift": np.right_shift, "min": np.minimum, "max": np.maximum},
+    **{"lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal},
+    **{"eq": np.equal, "ne": np.not_equal, "where": np.where, "cast": np.asarray},
+    **{"floordiv": np.floor_divide, "c_mod": np.fmod, "mod": np.mod},
+    "cdiv": lambda x, y: -(-x // y),
+}
+
+
+class Limit(NamedTuple):
+    """Where a mask or an array's end cuts off one axis of a tile."""
+
+    axis: int  # counted from the last, which is -1
+    length: np.ndarray  # from the first block's first element to there
+    covered: np.ndarray  # by one tile
+    moves: bool  # with the turns of a loop
+
+    @property
+    def fill(self) -> np.ndarray:
+        length = np.maximum(self.length, 1)
+        return length / (-(-length // self.covered) * self.covered)
+
+
+@dataclass(frozen=True)
+class Probe:
+    """Whole numbers, flags or addresses. An address counts elements from its array's start."""
+
+    at: np.ndarray
+    is_guess: bool = False  # it depends on data
+    moves: bool = False  # it depends on the turn of a loop
+    limits: tuple[Limit, ...] = ()
+    gap: np.ndarray | None = None  # of a comparison: how far it is from turning false
+    window: Sequence["Probe"] = ()  # its base, extents, strides and starts
+
+    def replace(self, **changes: Any) -> "Probe":
+        return dataclasses.replace(self, **changes)
+
+
+def scalar(value: Any) -> np.ndarray:
+    return np.asarray(value, np.int64).reshape(1, -1)
+
+
+def evaluate(op: Op, given: Sequence[Probe | None]) -> Probe | None:
+    """Of an operation that touches no memory. None where its values cannot be known."""
+    result, operands = op.result, [probe for probe in given if probe]
+    if ("float" in result.dtype and result.dtype[0] != "*") or len(result.shape) > _MOST_AXES:
+        return None
+    if op.kind == "const":
+        return None if op["value"] is None else Probe(_with_axes(scalar(op["value"]), result))
+    if len(operands) < len(given):
+        # A mask that depends on data still has the limits of its other parts.
+        return operands[0].replace(is_guess=True) if operands and op["fn"] == "and_" else None
+    match op.kind:
+        case "iota":
+            return Probe(_elements(result.shape[0]) + (operands[0].at if operands else 0))
+        case "broadcast":
+            return operands[0].replace(at=_with_axes(operands[0].at, result))
+        case "reshape" | "squeeze":
+            return _reshaped(operands[0], op.operands[0].shape, result.shape)
+        case "permute":
+            return _moved(operands[0], list(op["axes"]))
+        case "window":
+            return window(operands, result.shape)
+        case "advance" if operands[0].window:
+            rank, parts = len(result.shape), operands[0].window
+            starts = [
+                _mapped("add", pair) for pair in zip(parts[-rank:], operands[1:], strict=True)
+            ]
+            return window([*parts[:-rank], *starts], result.shape)
+        case "map" if op["fn"] in _FUNCTIONS:
+            return _mapped(op["fn"], operands)
+    return None
+
+
+def window(parts: Sequence[Probe], shape: Sequence[Any]) -> Probe:
+    """The addresses of a tile within an array."""
+    rank = (len(parts) - 1) // 3
+    base, limits = parts[0], []
+    shape, at = (*[1] * (rank - len(shape)), *shape), base.at
+    for axis in range(rank):
+        extent, stride, start = parts[1 + axis :: rank]
+        places = start.at + _elements(shape[axis])
+        at = at + np.expand_dims(places * stride.at, tuple(range(1, rank - axis)))
+        if not extent.is_guess:
+            length = extent.at[0] - (0 if start.is_guess else start.at[0])
+            limits.append(Limit(axis - rank, length, np.asarray(shape[axis]), start.moves))
+    flags = any(part.is_guess for part in parts), any(part.moves for part in parts)
+    return Probe(at, *flags, tuple(limits), window=parts)
+
+
+def loaded(pointers: Probe | None, result: Value) -> Probe | None:
+    """Stand-ins for lengths and indices in memory: alike at one address, and else far apart."""
+    if "int" not in result.dtype or not pointers or pointers.at.ndim != len(result.shape) + 2:
+        return None
+    return Probe(LIKELY_LENGTH + 16 * (pointers.at % 13), True, pointers.moves)
+
+
+def _mapped(fn: str, operands: Sequence[Probe]) -> Probe:
+    first, values = operands[0], [probe.at for probe in operands]
+    if fn == "sub" and all(probe.is_guess for probe in operands):
+        return first  # two offsets from a table are a length apart
+    limits: tuple[Limit, ...] = ()
+    gap = None
+    if fn in ("and_", "cast", "offset"):
+        limits = sum((probe.limits for probe in operands), ())
+    elif fn in ("lt", "le", "gt", "ge"):
+        low, high = operands if fn[0] == "l" else operands[::-1]
+        gap = high.at - low.at + (fn[1] == "e")
+        limits = _limits(low, high, gap)
+    return Probe(
+        np.asarray(_FUNCTIONS[fn](*values), np.int64),
+        any(probe.is_guess for probe in operands),
+        any(probe.moves for probe in operands),
+        limits,
+        gap,
+    )
+
+
+def _limits(low: Probe, high: Probe, gap: np.ndarray) -> tuple[Limit, ...]:
+    axes = [axis for axis, size in enumerate(gap.shape[:-2]) if size > 1]
+    if len(axes) != 1 or low.is_guess or high.is_guess or max(low.at.shape[:-2], default=1) == 1:
+        return ()
+    first, _, last = gap.reshape(3, *gap.shape[-2:])[:, 0]
+    covered = np.maximum(first - last + 1, 1)
+    return (Limit(axes[0] - (gap.ndim - 2), first, covered, low.moves or high.moves),)
+
+
+def _reshaped(probe: Probe, before: Sequence[Any], after: Sequence[Any]) -> Probe | None:
+    """Only axes of one element may come and go."""
+    old, new = ([a for a, n in enumerate(shape) if np.any(n != 1)] for shape in (before, after))
+    pairs = list(zip(old, new, strict=False))
+    if len(old) != len(new) or any(np.any(before[a] != after[b]) for a, b in pairs):
+        return None
+    at = _with_rank(probe.at, len(before))
+    at = at[tuple(slice(None) if axis in old else 0 for axis in range(len(before)))]
+    at = np.expand_dims(at, tuple(axis for axis in range(len(after)) if axis not in new))
+    places = {a - len(before): b - len(after) for a, b in pairs}
+    limits = [one._replace(axis=places[one.axis]) for one in probe.limits if one.axis in places]
+    return probe.replace(at=at, limits=tuple(limits), window=())
+
+
+def _moved(probe: Probe, axes: list[int]) -> Probe:
+    rank = len(axes)
+    limits = [one._replace(axis=axes.index(one.axis + rank) - rank) for one in probe.limits]
+    at = _with_rank(probe.at, rank).transpose(*axes, rank, rank + 1)
+    return probe.replace(at=at, limits=tuple(limits), window=())
+
+
+def _elements(extent: Any) -> np.ndarray:
+    last = scalar(extent) - 1
+    return np.stack([0 * last, np.minimum(last, 1), last])
+
+
+def _with_axes(at: np.ndarray, value: Value) -> np.ndarray:
+    return _with_rank(at, len(value.shape))
+
+
+def _with_rank(at: np.ndarray, rank: int) -> np.ndarray:
+    return at.reshape((1,) * (rank + 2 - at.ndim) + at.shape)
+
+
+def least(values: Sequence[Any], default: Any) -> Any:
+    return functools.reduce(np.minimum, values, default)

@@ -1,0 +1,235 @@
+"""What one block moves, computes and holds, from a walk through the IR of many configs at once."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ..compiler.ir import Block, Op, Value, bytes_of
+from . import probes
+from .access import FIRST_BLOCKS, SPREAD, Access, access_of
+from .probes import Probe, scalar
+
+LIKELY_STEPS = 8  # of a loop about which nothing is known
+_SLOW = {
+    "exp",
+    "exp2",
+    "log",
+    "log2",
+    "sin",
+    "cos",
+    "tan",
+    "tanh",
+    "pow",
+    "truediv",
+    "rsqrt",
+    "sqrt",
+}
+_SLOW_FLOPS = 8
+_VIEWS = ("broadcast", "reshape", "squeeze", "permute", "const")  # they take no memory
+_ENDS = ("yield", "continue", "break", "return")
+
+
+@dataclass
+class Tally:
+    """Of one pass through some operations. A figure has a row for each block that is probed."""
+
+    once: dict[str, Any] = field(default_factory=lambda: defaultdict(int))
+    looped: dict[str, Any] = field(default_factory=lambda: defaultdict(int))  # over all steps
+    steps: Any = 0  # turns of the innermost loops
+    live_bytes: Any = 0
+    share: Any = 1.0  # of the blocks that get to the end, and do not leave early
+    given: Sequence[Probe | None] = ()  # what it yields
+    # Each access with how often it happens, and whether it stores.
+    accesses: list[tuple[Access, Any, bool]] = field(default_factory=list)
+
+    def add(self, inner: "Tally", times: Any, *, is_loop: bool = False) -> None:
+        for name, amount in inner.once.items():
+            (self.looped if is_loop else self.once)[name] += times * amount
+        for name, amount in inner.looped.items():
+            self.looped[name] += times * amount
+        self.steps = self.steps + times * (np.maximum(inner.steps, 1) if is_loop else inner.steps)
+        self.accesses += [(one, times * count, stores) for one, count, stores in inner.accesses]
+
+
+class Walk:
+    """`grid` has a row for each axis and a column for each config."""
+
+    def __init__(self, body: Block, arguments: Sequence[Probe | None], grid: np.ndarray) -> None:
+        self._grid, self._blocks = grid, grid.prod(0)
+        first = np.minimum(np.array(FIRST_BLOCKS)[:, None], self._blocks - 1)
+        before = np.cumprod(grid, 0) // grid
+        spread = (np.array(SPREAD)[:, None, None] * grid).astype(np.int64)
+        self._ids = [
+            np.vstack([first // before[axis] % grid[axis], spread[:, axis], grid[axis] - 1])
+            for axis in range(3)
+        ]
+        self._known: dict[Value, Probe | None] = dict(zip(body.parameters, arguments, strict=True))
+        self._sources: dict[Value, dict[Op, bool]] = {}  # the loads, and whether each is in a loop
+        self._gaps: list[Probe] = []  # of the conditions on which a loop ends
+        self._depth = 0
+        self.operands: dict[Op, bool] = {}  # the sources of matrix products
+        self.loads: dict[Op, Access] = {}
+        self.products: list[Op] = []
+        self.carried_bytes: Any = 0
+        self.step_bytes: Any = 0  # that the largest loop body loads or multiplies into
+        self.stages: Any = None  # if a loop names its own
+        self.depends_on_data = False
+        with np.errstate(all="ignore"):
+            self.tally = self._block(body)
+
+    def _block(self, block: Block) -> Tally:
+        tally, ends, footprint = Tally(), _last_uses(block), 0
+        live: Any = sum(map(self._held_bytes, block.parameters))
+        own = set(block.parameters)
+        for op in block.ops:
+            operands = [self._known.get(value) for value in op.operands]
+            freed = sum(self._held_bytes(value) for value in ends[op] if value in own)
+            if op.kind in _ENDS:
+                tally.given = operands
+                tally.share = tally.share if op.kind in ("yield", "continue") else 0.0
+                break
+            inside = 0
+            if op.kind in ("loop", "if"):
+                inside = (self._loop if op.kind == "loop" else self._branch)(op, operands, tally)
+            else:
+                footprint += self._operation(op, operands, tally)
+            is_view = op.kind in _VIEWS and not (op.operands and op.operands[0] in own & ends[op])
+            own.update([] if is_view else op.results)
+            made = 0 if is_view else sum(map(self._held_bytes, op.results))
+            carried = sum(map(self._held_bytes, set(op.operands) & own & ends[op]))
+            tally.live_bytes = np.maximum(tally.live_bytes, live - carried + inside)
+            live = live - freed + (np.minimum(made, freed) if op.kind in _VIEWS else made)
+            tally.live_bytes = np.maximum(tally.live_bytes, live)
+        self.step_bytes = np.maximum(self.step_bytes, footprint)
+        return tally
+
+    def _operation(self, op: Op, operands: list[Probe | None], tally: Tally) -> Any:
+        """Returns the bytes that it loads or multiplies into."""
+        if op.kind in ("load", "gather", "store", "scatter", "atomic"):
+            return self._memory(op, operands, tally)
+        if not op.results:
+            return 0
+        if op.kind in ("block_id", "block_count"):
+            ids = self._ids[op["axis"]] if op.kind == "block_id" else scalar(self._grid[op["axis"]])
+            self._known[op.result] = Probe(ids)
+            return 0
+        self._known[op.result] = probes.evaluate(op, operands)
+        sources = {k: v for value in op.operands for k, v in self._sources.get(value, {}).items()}
+        amounts = {}
+        if op.kind == "mma":
+            self.products.append(op)
+            for value in op.operands[:2]:
+                self.operands |= self._sources.get(value, {})
+            amounts = {"matrix_flops": 2 * op.result.size * op.operands[0].shape[-1]}
+        elif op.kind in ("reduce", "scan"):
+            amounts = {"other_flops": op.operands[0].size, "reductions": op.result.size}
+        elif op.kind == "map" and op.result.shape and not self._known[op.result]:
+            amounts = {"other_flops": op.result.size * (_SLOW_FLOPS if op["fn"] in _SLOW else 1)}
+        if op.kind not in ("mma", "reduce"):
+            self._sources[op.result] = sources
+        for name, amount in (amounts | {"operations": 1} if amounts else {}).items():
+            tally.once[name] += tally.share * amount
+        return op.result.size * bytes_of(op.result.dtype) if op.kind == "mma" else 0
+
+    def _memory(self, op: Op, operands: list[Probe | None], tally: Tally) -> Any:
+        is_load = op.kind in ("load", "gather")
+        pointers, mask = operands[0], None
+        if op.kind in ("load", "store"):
+            parts = operands if is_load else operands[:-1]
+            shape = (op.result if is_load else op.operands[-1]).shape
+            pointers = probes.window(list(filter(None, parts)), shape) if all(parts) else None
+        else:
+            shape = op.operands[0].shape
+            mask = operands[1] if len(operands) > 1 and op.operands[1].dtype == "bool" else None
+        access = access_of(Value(op.operands[0].dtype, shape), pointers, mask, self._blocks)
+        if is_load:
+            self._known[op.result] = probes.loaded(pointers, op.result)
+            self._sources[op.result], self.loads[op] = {op: self._depth > 0}, access
+        tally.accesses.append((access, tally.share, not is_load))
+        amounts = {
+            "loaded_bytes" if is_load else "stored_bytes": access.size,
+            "runs": np.where(access.run_bytes > 0, access.size / access.run_bytes, 1),
+            "atomics": op.operands[0].size * (op.kind == "atomic"),
+            "operations": 1,
+        }
+        for name, amount in amounts.items():
+            tally.once[name] += tally.share * amount
+        return access.size if is_load else 0
+
+    def _branch(self, op: Op, operands: list[Probe | None], tally: Tally) -> Any:
+        condition, sides = operands[0], [self._block(block) for block in op.blocks]
+        leaves = [bool(block.ops) and block.ops[-1].kind == "break" for block in op.blocks]
+        if any(leaves):  # how often the loop turns accounts for this
+            self._gaps += [condition] if condition and leaves[1] else []
+            taken: Any = float(leaves[1])
+        elif condition and not condition.is_guess:
+            taken = 1.0 * (condition.at.reshape(condition.at.shape[-2:]) != 0)
+        else:  # a guard that depends on data mostly lets the work go ahead
+            works = [bool(side.once or side.looped) and np.any(side.share) for side in sides]
+            taken = 0.5 if works[0] == works[1] else float(works[0])
+        for side, share in zip(sides, (taken, 1 - taken), strict=True):
+            tally.add(side, tally.share * share)
+        tally.share = tally.share * (taken * sides[0].share + (1 - taken) * sides[1].share)
+        for at, result in enumerate(op.results):
+            options = [side.given[at] if at < len(side.given) else None for side in sides]
+            chosen = Op("map", [], [result], {"fn": "where"})
+            known = probes.evaluate(chosen, [condition, *options]) if all(options) else None
+            self._known[result] = known or next(filter(None, options), None)
+            for block in op.blocks:
+                for value in block.ops[-1].operands[at : at + 1]:
+                    self._sources.setdefault(result, {}).update(self._sources.get(value, {}))
+        return np.maximum(sides[0].live_bytes, sides[1].live_bytes)
+
+    def _loop(self, op: Op, operands: list[Probe | None], tally: Tally) -> Any:
+        body, first_gap = op.blocks[0], len(self._gaps)
+        inner = self._turn(body, operands[:-2] if op["is_counted"] else operands)
+        trips, is_guess = LIKELY_STEPS, True  # type: Any, bool
+        if op["is_counted"] and len(bounds := list(filter(None, operands[-3:]))) == 3:
+            start, stop, step = (bound.at for bound in bounds)
+            trips, is_guess = -((start - stop) // step), any(bound.is_guess for bound in bounds)
+        elif not op["is_counted"] and len(self._gaps) == first_gap + 1:
+            self._turn(body, inner.given)
+            now, then = self._gaps[first_gap], self._gaps[-1]
+            if now.gap is not None and then.gap is not None and np.all(now.gap > then.gap):
+                trips, is_guess = -(-now.gap // (now.gap - then.gap)), now.is_guess
+        del self._gaps[first_gap:]
+        for result, last in zip(op.results, inner.given, strict=False):
+            self._known[result] = last and last.replace(is_guess=True, moves=False)
+        # A loop on scalars, such as a binary search, is no step of the work.
+        if inner.looped or any(value.shape for op in body.walk() for value in op.results):
+            self.depends_on_data |= is_guess
+            trips = np.maximum(trips, int(is_guess))
+            tally.add(inner, tally.share * trips, is_loop=True)
+            carried = sum(map(self._held_bytes, body.parameters))
+            self.carried_bytes = np.maximum(self.carried_bytes, carried)
+            self.stages = self.stages if op["stages"] is None else op["stages"]
+        return inner.live_bytes
+
+    def _turn(self, body: Block, values: Sequence[Probe | None]) -> Tally:
+        for parameter, probe in zip(body.parameters, values, strict=False):
+            self._known[parameter] = probe and probe.replace(moves=True)
+        self._depth += 1
+        inner = self._block(body)
+        self._depth -= 1
+        return inner
+
+    def _held_bytes(self, value: Value) -> Any:
+        """Addresses and masks are not counted, since compilers work most of them out afresh."""
+        is_data = value.shape and value.dtype[0] != "*" and not self._known.get(value)
+        return value.size * bytes_of(value.dtype) if is_data else 0
+
+
+def _last_uses(block: Block) -> dict[Op, set[Value]]:
+    """For each operation, the values that none after it needs."""
+    last: dict[Value, Op] = {}
+    for op in block.ops:
+        for user in (op, *(inner for nested in op.blocks for inner in nested.walk())):
+            last |= dict.fromkeys(user.operands, op)
+        last |= dict.fromkeys(op.results, op)
+    ends: dict[Op, set[Value]] = defaultdict(set)
+    for value, op in last.items():
+        ends[op].add(value)
+    return ends

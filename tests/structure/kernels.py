@@ -1,0 +1,90 @@
+import pytest
+
+triton = pytest.importorskip("triton")
+tl = triton.language
+
+
+@triton.jit
+def wrapped_matmul(
+    a, b, c, m, n, k, a0, a1, b0, b1, X: tl.constexpr, Y: tl.constexpr, Z: tl.constexpr
+):
+    across = tl.cdiv(n, Y)
+    rows = tl.program_id(0) // across * X + tl.arange(0, X)
+    columns = tl.program_id(0) % across * Y + tl.arange(0, Y)
+    depth = tl.arange(0, Z)
+    left = a + (rows % m)[:, None] * a0 + depth[None, :] * a1
+    right = b + depth[:, None] * b0 + (columns % n)[None, :] * b1
+    total = tl.zeros((X, Y), tl.float32)
+    for step in range(tl.cdiv(k, Z)):
+        one = tl.load(left, depth[None, :] < k - step * Z, 0.0)
+        total += tl.dot(one, tl.load(right, depth[:, None] < k - step * Z, 0.0))
+        left += Z * a1
+        right += Z * b0
+    inside = (rows[:, None] < m) & (columns[None, :] < n)
+    tl.store(c + rows[:, None] * n + columns[None, :], total.to(tl.float16), inside)
+
+
+@triton.jit
+def described_matmul(a, b, c, m, n, k, X: tl.constexpr, Y: tl.constexpr, Z: tl.constexpr):
+    left = tl.make_tensor_descriptor(a, [m, k], [k, 1], [X, Z])
+    right = tl.make_tensor_descriptor(b, [k, n], [n, 1], [Z, Y])
+    row, column = tl.program_id(0) * X, tl.program_id(1) * Y
+    total = tl.zeros((X, Y), tl.float32)
+    for front in tl.range(0, k, Z, num_stages=5):
+        total = tl.dot(left.load([row, front]), right.load([front, column]), total)
+    out = tl.make_tensor_descriptor(c, [m, n], [n, 1], [X, Y])
+    out.store([row, column], total.to(tl.float16))
+
+
+@triton.jit
+def ragged_sum(x, ends, out, TILE: tl.constexpr):
+    start, stop = tl.load(ends + tl.program_id(0)), tl.load(ends + tl.program_id(0) + 1)
+    total = tl.zeros((TILE,), tl.float32)
+    for front in range(start, stop, TILE):
+        places = front + tl.arange(0, TILE)
+        total += tl.load(x + places, places < stop, 0.0)
+    tl.store(out + tl.program_id(0), tl.sum(total))
+
+
+@triton.jit
+def triangle(x, out, TILE: tl.constexpr):
+    total = tl.zeros((TILE,), tl.float32)
+    for step in range(tl.program_id(0) + 1):
+        total += tl.load(x + step * TILE + tl.arange(0, TILE))
+    tl.store(out + tl.program_id(0) * TILE + tl.arange(0, TILE), total)
+
+
+@triton.jit
+def persistent(x, out, tiles, TILE: tl.constexpr):
+    tile = tl.program_id(0)
+    while tile < tiles:
+        places = tile * TILE + tl.arange(0, TILE)
+        tl.atomic_add(out + places, tl.load(x + places))
+        tile += tl.num_programs(0)
+
+
+@triton.jit
+def first_half(x, out, bias, TILE: tl.constexpr):
+    if tl.program_id(0) >= tl.num_programs(0) // 2:
+        return
+    places = tl.program_id(0) * TILE + tl.arange(0, TILE)
+    values = tl.load(x + places)
+    if bias is not None:
+        values += tl.load(bias + places)
+    tl.store(out + places, values)
+
+
+@triton.jit
+def irregular(
+    x, out, WIDTH: tl.constexpr, TILE: tl.constexpr, PARTS: tl.constexpr, HOW: tl.constexpr
+):
+    tl.static_assert(TILE != 128)
+    total = tl.zeros((TILE * PARTS // 2,), tl.float32)
+    for step in range((WIDTH + TILE - 1) // TILE):
+        for part in tl.static_range(PARTS):
+            total += tl.load(x + (step * PARTS + part) * TILE + tl.arange(0, TILE * PARTS // 2))
+    if HOW == "soft":
+        total = tl.exp(total)
+    if TILE > 32:
+        total = total * 2
+    tl.store(out + tl.arange(0, TILE * PARTS // 2), total)
