@@ -1,0 +1,77 @@
+"""From a walk through a kernel's IR to the entries of its structure."""
+
+from typing import Any
+
+import numpy as np
+
+from ..compiler.ir import bytes_of
+from .access import FIRST_BLOCKS, SPREAD, WIDEST
+from .entries import AMOUNTS
+from .probes import least
+from .tally import Walk
+
+_SAMPLE = slice(len(FIRST_BLOCKS), len(FIRST_BLOCKS) + len(SPREAD))
+
+
+def entries_of(walk: Walk) -> dict[str, Any]:
+    tally = walk.tally
+    steps = _mean(tally.steps)
+    found = {"likely_steps": steps, "most_steps": np.atleast_2d(tally.steps).max(0)}
+    found |= {} if walk.depends_on_data else {"steps": steps}
+    found |= {} if walk.stages is None else {"stages": walk.stages}
+    for name in AMOUNTS:
+        found[f"once_{name}"] = _mean(tally.once[name])
+        found[f"step_{name}"] = np.where(steps > 0, _mean(tally.looped[name]) / steps, 0)
+    found |= {"carried_bytes": walk.carried_bytes, "live_bytes": tally.live_bytes}
+    return found | {"footprint_bytes": walk.step_bytes} | _of_memory(walk) | _of_products(walk)
+
+
+def _of_memory(walk: Walk) -> dict[str, Any]:
+    """Each access counts by the bytes that it moves."""
+    found: dict[str, Any] = {}
+    accesses = [(one, one.size * _mean(n), stores) for one, n, stores in walk.tally.accesses]
+    for side in ("load", "store"):
+        some = [(one, size) for one, size, stores in accesses if stores == (side == "store")]
+        if not some:
+            continue
+        total = sum(size for _, size in some)
+        large = [(one, size >= total / 8) for one, size in some]
+        found[f"{side}_run_bytes"] = total / sum(size / one.run_bytes for one, size in some)
+        divisors = [np.where(counts, one.alignment, WIDEST) for one, counts in large]
+        found[f"{side}_alignment"] = least(divisors, WIDEST)
+        if side == "load":
+            found["reuse"] = total / sum(size / one.sharers for one, size in some)
+            runs = [np.where(counts, one.run_bytes, np.inf) for one, counts in large]
+            found["least_run_bytes"] = least(runs, found["load_run_bytes"])
+    found["step_fill"] = least([one.step_fill for one, *_ in accesses], 1.0)
+    found["fill"] = found["step_fill"] * least([one.block_fill for one, *_ in accesses], 1.0)
+    return found
+
+
+def _of_products(walk: Walk) -> dict[str, Any]:
+    sizes = {op: op.result.size * bytes_of(op.result.dtype) for op in walk.operands}
+    found = {
+        "staged_bytes": sum(size for op, size in sizes.items() if walk.operands[op]),
+        "aligned_bytes": sum(
+            size * (walk.loads[op].alignment == WIDEST)
+            for op, size in sizes.items()
+            if walk.operands[op]
+        ),
+        "resident_bytes": sum(size for op, size in sizes.items() if not walk.operands[op]),
+        "matrix_products": len(set(walk.products)),
+    }
+    most: Any = 0
+    for op in walk.products:
+        left, size = op.operands[0], op.result.size * op.operands[0].shape[-1]
+        is_exact = left.dtype in ("float32", "float64") and op["is_exact"] is not False
+        own = {"rows": op.result.shape[-2], "columns": op.result.shape[-1], "depth": left.shape[-1]}
+        own |= {"item_bytes": bytes_of(left.dtype), "is_exact": is_exact}
+        for name, value in own.items():
+            found[f"matrix_{name}"] = np.where(size > most, value, found.get(f"matrix_{name}", 0))
+        most = np.maximum(most, size)
+    return found
+
+
+def _mean(by_block: Any) -> np.ndarray:
+    values = np.atleast_2d(by_block)
+    return (values if len(values) == 1 else values[_SAMPLE]).mean(0)
