@@ -5,6 +5,7 @@ import ctypes
 import dataclasses
 import math
 import operator
+import re
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -77,8 +78,10 @@ class ArraySpec:
     ) -> None:
         extents = shape if isinstance(shape, Sequence) else (shape,)
         self.shape = tuple(whole_number("each extent", n, least=0) for n in extents)
-        is_named = isinstance(dtype, str) or type(dtype).__module__ == "torch"
-        self.dtype = dtype_named(str(dtype).removeprefix("torch.")) if is_named else np.dtype(dtype)
+        name = dtype.__name__ if isinstance(dtype, type) else str(dtype).removeprefix("torch.")
+        if not re.fullmatch(r"bool|(b?float|u?int|complex)\w*", name) or not _is_dtype(name):
+            raise TypeError(f"dtype must be one of numbers, such as 'float16', not {dtype!r}")
+        self.dtype = dtype_named(name)
         self.ndim, self.size = len(self.shape), math.prod(self.shape)
         if strides is None:
             strides = [math.prod(self.shape[axis + 1 :]) for axis in range(self.ndim)]
@@ -279,6 +282,10 @@ def float_info(dtype: np.dtype) -> Any:
 def is_foreign(dtype: np.dtype) -> bool:
     """Whether it is one, like bfloat16, that NumPy lacks and libraries cannot hand each other."""
     return dtype.type.__module__ != "numpy"
+
+
+def _is_dtype(name: str) -> bool:
+    return name in np.sctypeDict or hasattr(_ml_dtypes(), name)
 
 
 def _ml_dtypes() -> Any:

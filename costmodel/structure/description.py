@@ -1,5 +1,6 @@
 """One description of what a launch does, whichever language its kernel is written in."""
 
+import logging
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -15,6 +16,7 @@ from .summary import entries_of
 from .tally import Walk
 
 _CHUNK = 4096  # configs in one walk
+logger = logging.getLogger(__name__)
 
 
 def describe(
@@ -37,6 +39,9 @@ def describe(
     found["extra_bytes"][counts > 0] -= moved[main]
     refused = np.bincount(config, each["is_refused"], len(launches))
     refused = refused + np.array([some is None for some in launches], float)
+    refused += (found["blocks"] == 0) & (
+        found["blocks"] > 0
+    ).any()  # it would leave the work undone
     found["is_refused"], found["launches"] = refused.clip(max=1), counts.astype(float)
     return found
 
@@ -47,12 +52,13 @@ def _describe(sketches: Sequence[Sketch], target: Target, budget: reading.Budget
         return found
     grids, words, codes, constants, *numbers = zip(*sketches, strict=True)
     threads, stages, warps, row_threads, shared, cleared = (np.array(n, float) for n in numbers)
-    grid = np.array(grids, np.int64).clip(1).T
-    found["blocks"] = grid.prod(0, dtype=float)
+    grid = np.array(grids, np.int64).T
+    found["blocks"], grid = grid.prod(0, dtype=float), grid.clip(1)
+    is_refused = ~np.isnan(warps) & ~np.isin(warps, 2 ** np.arange(8))
     found["waves"] = found["blocks"] / (target.cores or np.nan)
     found["threads"] = np.where(np.isnan(warps), threads, warps * (target.warp_size or 32))
     found |= {"stages": stages, "row_threads": row_threads, "shared_bytes": shared}
-    found |= {"extra_bytes": cleared, "is_refused": np.zeros(len(sketches))}
+    found |= {"extra_bytes": cleared, "is_refused": 1.0 * is_refused}
     distinct_words, word = _numbered(words, map(id, words))
     sizes = [sum(w.size for w in some if type(w) is Region) for some in distinct_words]
     found["array_bytes"] = np.array(sizes, float)[word]
@@ -67,8 +73,8 @@ def _describe(sketches: Sequence[Sketch], target: Target, budget: reading.Budget
         for group in groups:
             inside = np.flatnonzero(np.isin(constant, group.rows))
             if not group.form:  # if all are refused, the fault is not the configs'
-                is_refused = group.form is None and any(other.form for other in groups)
-                found["is_refused"][rows[inside]] = is_refused
+                if group.form is None and any(other.form for other in groups):
+                    found["is_refused"][rows[inside]] = 1
                 continue
             place = np.searchsorted(group.rows, constant[inside])
             for start in range(0, len(inside), _CHUNK):
@@ -78,7 +84,9 @@ def _describe(sketches: Sequence[Sketch], target: Target, budget: reading.Budget
                 _, firsts, same = np.unique(keys.ravel(), return_index=True, return_inverse=True)
                 body = template.join(group.form, [n[at[firsts]] for n in group.numbers])
                 arguments = _arguments(distinct_words, word[some[firsts]])
-                for name, values in _walked(body, arguments, grid[:, some[firsts]]).items():
+                for name, values in _walked(
+                    body, arguments, grid[:, some[firsts]], found["array_bytes"][some[firsts]]
+                ).items():
                     found[name][some] = np.broadcast_to(values, len(firsts))[same]
     return found
 
@@ -100,9 +108,12 @@ def _arguments(words: Sequence[tuple[Any, ...]], rows: np.ndarray) -> list[Probe
     return arguments
 
 
-def _walked(body: Block, arguments: list[Probe | None], grid: np.ndarray) -> dict[str, Any]:
+def _walked(
+    body: Block, arguments: list[Probe | None], grid: np.ndarray, size: np.ndarray
+) -> dict[str, Any]:
     try:
         with np.errstate(all="ignore"):
-            return entries_of(Walk(body, arguments, grid))
+            return entries_of(Walk(body, arguments, grid, size))
     except (ValueError, LookupError, TypeError):  # an operation that is not used as expected
+        logger.info("a kernel's IR cannot be followed", exc_info=True)
         return {}

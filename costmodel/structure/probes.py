@@ -49,7 +49,8 @@ class Probe:
     is_guess: bool = False  # it depends on data
     moves: bool = False  # it depends on the turn of a loop
     limits: tuple[Limit, ...] = ()
-    gap: np.ndarray | None = None  # of a comparison: how far it is from turning false
+    gaps: tuple[np.ndarray, ...] = ()  # how far each of its comparisons is from turning false
+    is_equality: bool = False  # then even a guess is likely to be right
     window: Sequence["Probe"] = ()  # its base, extents, strides and starts
 
     def replace(self, **changes: Any) -> "Probe":
@@ -120,19 +121,22 @@ def _mapped(fn: str, operands: Sequence[Probe]) -> Probe:
     if fn == "sub" and all(probe.is_guess for probe in operands):
         return first  # two offsets from a table are a length apart
     limits: tuple[Limit, ...] = ()
-    gap = None
+    gaps = sum((probe.gaps for probe in operands), ()) if fn in ("and_", "cast") else ()
     if fn in ("and_", "cast", "offset"):
         limits = sum((probe.limits for probe in operands), ())
     elif fn in ("lt", "le", "gt", "ge"):
         low, high = operands if fn[0] == "l" else operands[::-1]
-        gap = high.at - low.at + (fn[1] == "e")
-        limits = _limits(low, high, gap)
+        gaps = (high.at - low.at + (fn[1] == "e"),)
+        limits = _limits(low, high, gaps[0])
+    elif fn == "ne":
+        gaps = (np.abs(values[0] - values[1]),)
     return Probe(
         np.asarray(_FUNCTIONS[fn](*values), np.int64),
         any(probe.is_guess for probe in operands),
         any(probe.moves for probe in operands),
         limits,
-        gap,
+        gaps,
+        fn in ("eq", "ne"),
     )
 
 

@@ -5,6 +5,7 @@ read once, which shows where the code branches on one. There the configs are spl
 """
 
 import json
+import logging
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -14,12 +15,14 @@ import numpy as np
 
 from ..cache import Cache, keep
 from ..values import digest, normalise, to_json
-from . import laws, template
+from . import laws, refusals, template
 from .sketch import Code
 
-_FORMAT = 1
+_FORMAT = 1  # raise it with any change to what is lowered or kept
 _CONFIRMATIONS = 2  # reads beyond those that cover every value
+_MOST_REFUSED, _HOPELESS = 30, 16  # reads of one kernel, and of one that has never worked
 _MOST_KEPT = 32
+logger = logging.getLogger(__name__)
 
 
 @dataclass
@@ -86,6 +89,7 @@ class _Reader:
         self._is_number = np.array(is_number, bool)
         numeric = [column for column, is_one in zip(columns, is_number, strict=True) if is_one]
         self._numbers = np.array(numeric, float).T.reshape(len(self._constants), -1)
+        self._measures = refusals.measures_of(self._numbers)
         self._found = dict(enumerate(readings.found.values(), len(wanted)))
         self._order = np.random.default_rng(0).random(len(wanted))
 
@@ -124,29 +128,33 @@ class _Reader:
                 rows = rows[rows != row]
 
     def _cover(self, points: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        """Read until each value has worked once or failed twice. Returns which rows are refused."""
-        levels = self._levels[rows]
+        """Read until each value has worked, or is known not to. Returns which rows are refused."""
+        levels, extremes = (
+            self._levels[rows],
+            self._measures[:, [-1, self._measures.shape[1] // 2 - 1]],
+        )
+        widest = max((len(np.unique(column)) for column in levels.T), default=0)
         while True:
             worked = [p for p in points.tolist() if self._found.get(p)]
             failed = [p for p in points.tolist() if self._found.get(p, True) is None]
-            is_open, failures = self._count(levels, worked) == 0, self._count(levels, failed)
-            is_read = self._is_among(levels, worked + failed)
-            is_refused = (is_open & (failures > 1)).any(1) | self._is_among(levels, failed)
-            suspects, unseen = (is_open & (failures == 1)).sum(1), is_open.sum(1)
-            # A value under suspicion is tried again beside values that are known to work.
-            appeal = np.where(suspects, 1 / (1 + unseen), unseen) + self._order[rows] / 100
-            appeal[is_refused | is_read] = -1
-            widest = max((len(np.unique(column)) for column in levels.T), default=0)
-            is_enough = len(worked) >= widest + _CONFIRMATIONS and appeal.max() < 0.01
-            if appeal.max() < 0 or is_enough or not self._read(rows[appeal.argmax()]):
+            is_refused, doubt = refusals.verdicts(
+                self._measures, self._levels, rows, worked, failed
+            )
+            is_same = levels[:, None] == self._levels[worked]
+            is_open = ~is_refused & ~is_same.all(2).any(1)
+            if not is_open.any() or len(failed) >= (_MOST_REFUSED if worked else _HOPELESS):
+                return is_refused if worked else np.ones(len(rows), bool)
+            # Code often branches on a product, so the largest and the smallest are read too.
+            outer = extremes[rows] - extremes[worked].max(0, initial=-1e3)
+            is_corner = ((outer > 1e-6) & (outer == outer[is_open].max(0))).any(1)
+            need = (~is_same.any(1)).sum(1) + 10 * doubt + is_corner * bool(worked)
+            if not worked and len(failed) % 2:  # the middle of a space is the likeliest to work
+                own = self._measures[rows]
+                need = 1 / (1 + np.abs(own - np.median(own, axis=0)).sum(1))
+            if not need[is_open].any() and len(worked) >= widest + _CONFIRMATIONS:
                 return is_refused
-
-    def _count(self, levels: np.ndarray, points: list[int]) -> np.ndarray:
-        """For each row and constant, how many of the points have the same value."""
-        return (levels[:, None] == self._levels[points]).sum(1)
-
-    def _is_among(self, levels: np.ndarray, points: list[int]) -> np.ndarray:
-        return (levels[:, None] == self._levels[points]).all(2).any(1)
+            if not self._read(rows[np.where(is_open, need + self._order[rows] / 100, -1).argmax()]):
+                return is_refused
 
     def _solve_apart(
         self, points: np.ndarray, known: list[int], outcome: np.ndarray
@@ -175,12 +183,14 @@ class _Reader:
         if not self._budget.spend():
             return False
         forms = self._readings.forms
+        form: str | None
         try:
             form, numbers = template.split(self._code.read(self._wanted[row]))
-        except NotImplementedError:
-            form, numbers = "", []
-        except Exception:  # a trial, if it comes to one, will say why
-            form = None
+        except Exception as error:
+            logger.info(
+                "a kernel cannot be read with the constants %s: %s", self._wanted[row], error
+            )
+            form, numbers = "" if isinstance(error, NotImplementedError) else None, []
         forms += [] if form is None or form in forms else [form]
         self._found[row] = None if form is None else [forms.index(form), numbers]
         self._readings.found[to_json(self._constants[row])] = self._found[row]
@@ -190,7 +200,12 @@ class _Reader:
 def _columns(rows: Sequence[tuple[Any, ...]]) -> Iterator[Sequence[Any]]:
     """Whole numbers stay as they are, and other values become text."""
     for column in zip(*rows, strict=True):
-        yield [value if type(value) is int else to_json(normalise(value)) for value in column]
+        yield [value if type(value) is int else _text(value) for value in column]
+
+
+def _text(value: Any) -> str:
+    """A constant may be one of Triton's functions, which is known by its code."""
+    return getattr(value, "cache_key", None) or to_json(normalise(value))
 
 
 def _levels(column: Sequence[Any]) -> list[int]:

@@ -12,7 +12,8 @@ from . import probes
 from .access import FIRST_BLOCKS, SPREAD, Access, access_of
 from .probes import Probe, scalar
 
-LIKELY_STEPS = 8  # of a loop about which nothing is known
+# How far through its loops each probed block is, so that together they sample the turns too.
+_PROGRESS = np.array([*[0] * len(FIRST_BLOCKS), 3 / 8, 7 / 8, 1 / 8, 5 / 8, 0.999])[:, None]
 _SLOW = {
     "exp",
     "exp2",
@@ -46,10 +47,8 @@ class Tally:
     accesses: list[tuple[Access, Any, bool]] = field(default_factory=list)
 
     def add(self, inner: "Tally", times: Any, *, is_loop: bool = False) -> None:
-        for name, amount in inner.once.items():
-            (self.looped if is_loop else self.once)[name] += times * amount
-        for name, amount in inner.looped.items():
-            self.looped[name] += times * amount
+        _add(self.looped if is_loop else self.once, inner.once, times)
+        _add(self.looped, inner.looped, times)
         self.steps = self.steps + times * (np.maximum(inner.steps, 1) if is_loop else inner.steps)
         self.accesses += [(one, times * count, stores) for one, count, stores in inner.accesses]
 
@@ -57,8 +56,15 @@ class Tally:
 class Walk:
     """`grid` has a row for each axis and a column for each config."""
 
-    def __init__(self, body: Block, arguments: Sequence[Probe | None], grid: np.ndarray) -> None:
+    def __init__(
+        self,
+        body: Block,
+        arguments: Sequence[Probe | None],
+        grid: np.ndarray,
+        array_bytes: np.ndarray,
+    ) -> None:
         self._grid, self._blocks = grid, grid.prod(0)
+        self._array_bytes = array_bytes
         first = np.minimum(np.array(FIRST_BLOCKS)[:, None], self._blocks - 1)
         before = np.cumprod(grid, 0) // grid
         spread = (np.array(SPREAD)[:, None, None] * grid).astype(np.int64)
@@ -69,6 +75,7 @@ class Walk:
         self._known: dict[Value, Probe | None] = dict(zip(body.parameters, arguments, strict=True))
         self._sources: dict[Value, dict[Op, bool]] = {}  # the loads, and whether each is in a loop
         self._gaps: list[Probe] = []  # of the conditions on which a loop ends
+        self._uniform: set[Value] = set()  # tiles of one value, which cost as little as a scalar
         self._depth = 0
         self.operands: dict[Op, bool] = {}  # the sources of matrix products
         self.loads: dict[Op, Access] = {}
@@ -95,7 +102,7 @@ class Walk:
             if op.kind in ("loop", "if"):
                 inside = (self._loop if op.kind == "loop" else self._branch)(op, operands, tally)
             else:
-                footprint += self._operation(op, operands, tally)
+                footprint = footprint + self._operation(op, operands, tally)
             is_view = op.kind in _VIEWS and not (op.operands and op.operands[0] in own & ends[op])
             own.update([] if is_view else op.results)
             made = 0 if is_view else sum(map(self._held_bytes, op.results))
@@ -117,6 +124,10 @@ class Walk:
             self._known[op.result] = Probe(ids)
             return 0
         self._known[op.result] = probes.evaluate(op, operands)
+        is_uniform = all(value in self._uniform or not value.shape for value in op.operands)
+        if is_uniform and op.kind in (*_VIEWS, "map"):
+            self._uniform.add(op.result)
+            return 0
         sources = {k: v for value in op.operands for k, v in self._sources.get(value, {}).items()}
         amounts = {}
         if op.kind == "mma":
@@ -130,8 +141,7 @@ class Walk:
             amounts = {"other_flops": op.result.size * (_SLOW_FLOPS if op["fn"] in _SLOW else 1)}
         if op.kind not in ("mma", "reduce"):
             self._sources[op.result] = sources
-        for name, amount in (amounts | {"operations": 1} if amounts else {}).items():
-            tally.once[name] += tally.share * amount
+        _add(tally.once, amounts and amounts | {"operations": 1}, tally.share)
         return op.result.size * bytes_of(op.result.dtype) if op.kind == "mma" else 0
 
     def _memory(self, op: Op, operands: list[Probe | None], tally: Tally) -> Any:
@@ -155,8 +165,7 @@ class Walk:
             "atomics": op.operands[0].size * (op.kind == "atomic"),
             "operations": 1,
         }
-        for name, amount in amounts.items():
-            tally.once[name] += tally.share * amount
+        _add(tally.once, amounts, tally.share)
         return access.size if is_load else 0
 
     def _branch(self, op: Op, operands: list[Probe | None], tally: Tally) -> Any:
@@ -165,7 +174,7 @@ class Walk:
         if any(leaves):  # how often the loop turns accounts for this
             self._gaps += [condition] if condition and leaves[1] else []
             taken: Any = float(leaves[1])
-        elif condition and not condition.is_guess:
+        elif condition and (condition.is_equality or not condition.is_guess):
             taken = 1.0 * (condition.at.reshape(condition.at.shape[-2:]) != 0)
         else:  # a guard that depends on data mostly lets the work go ahead
             works = [bool(side.once or side.looped) and np.any(side.share) for side in sides]
@@ -185,17 +194,25 @@ class Walk:
 
     def _loop(self, op: Op, operands: list[Probe | None], tally: Tally) -> Any:
         body, first_gap = op.blocks[0], len(self._gaps)
-        inner = self._turn(body, operands[:-2] if op["is_counted"] else operands)
-        trips, is_guess = LIKELY_STEPS, True  # type: Any, bool
+        firsts = operands[:-3] if op["is_counted"] else operands
+        counter: list[Probe | None] = [None]
+        trips, is_guess = None, True  # type: Any, bool
         if op["is_counted"] and len(bounds := list(filter(None, operands[-3:]))) == 3:
             start, stop, step = (bound.at for bound in bounds)
             trips, is_guess = -((start - stop) // step), any(bound.is_guess for bound in bounds)
-        elif not op["is_counted"] and len(self._gaps) == first_gap + 1:
+            counter = [bounds[0].replace(at=start + (_PROGRESS * trips).astype(np.int64) * step)]
+        inner = self._turn(body, [*firsts, *counter])
+        pairs = list(zip(firsts, inner.given, strict=False))
+        if any(first and not last for first, last in pairs):  # zeros that become data
+            del self._gaps[first_gap:]
+            inner = self._turn(body, [*(last and first for first, last in pairs), *counter])
+        if not op["is_counted"] and len(self._gaps) == first_gap + 1:
             self._turn(body, inner.given)
-            now, then = self._gaps[first_gap], self._gaps[-1]
-            if now.gap is not None and then.gap is not None and np.all(now.gap > then.gap):
-                trips, is_guess = -(-now.gap // (now.gap - then.gap)), now.is_guess
+            trips, is_guess = _trips(self._gaps[first_gap], self._gaps[-1])
         del self._gaps[first_gap:]
+        if trips is None:  # then all configs are taken to do the same work in all
+            moved = sum(inner.once.get(f"{way}_bytes", 0) for way in ("loaded", "stored"))
+            trips = np.ceil(self._array_bytes / self._blocks / np.where(moved, moved, np.inf))
         for result, last in zip(op.results, inner.given, strict=False):
             self._known[result] = last and last.replace(is_guess=True, moves=False)
         # A loop on scalars, such as a binary search, is no step of the work.
@@ -219,7 +236,19 @@ class Walk:
     def _held_bytes(self, value: Value) -> Any:
         """Addresses and masks are not counted, since compilers work most of them out afresh."""
         is_data = value.shape and value.dtype[0] != "*" and not self._known.get(value)
-        return value.size * bytes_of(value.dtype) if is_data else 0
+        return value.size * bytes_of(value.dtype) if is_data and value not in self._uniform else 0
+
+
+def _add(totals: dict[str, Any], amounts: dict[str, Any], times: Any) -> None:
+    for name, amount in amounts.items():
+        totals[name] = totals[name] + times * amount  # not in place, since its shape may grow
+
+
+def _trips(now: Probe, then: Probe) -> tuple[Any, bool]:
+    """From a loop's condition in its first two turns, by the part that runs out first."""
+    pairs = zip(now.gaps, then.gaps, strict=False)
+    counts = [-(-gap // (gap - later)) for gap, later in pairs if np.all(gap > later)]
+    return (probes.least(counts, counts[0]), now.is_guess) if counts else (None, True)
 
 
 def _last_uses(block: Block) -> dict[Op, set[Value]]:

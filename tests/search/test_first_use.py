@@ -148,7 +148,14 @@ def test_one_misleading_search_does_not_overturn_the_model():
 def test_an_array_spec_has_a_layout_and_cannot_run():
     spec = cm.ArraySpec((3, 5), "bfloat16")
     assert (spec.strides, spec.stride(0), spec.numel(), spec.dtype.itemsize) == ((5, 1), 5, 15, 2)
-    for bad in ({"shape": (-1,)}, {"strides": (1,)}, {"dtype": "float17"}, {"shape": (1.5,)}):
+    for bad in (
+        {"shape": (-1,)},
+        {"strides": (1,)},
+        {"dtype": "float17"},
+        {"dtype": None},
+        {"dtype": object},
+        {"shape": (1.5,)},
+    ):
         with pytest.raises((TypeError, ValueError)):
             cm.ArraySpec(**{"shape": (3, 5), "dtype": np.float32} | bad)
 

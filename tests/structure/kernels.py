@@ -88,3 +88,45 @@ def irregular(
     if TILE > 32:
         total = total * 2
     tl.store(out + tl.arange(0, TILE * PARTS // 2), total)
+
+
+@triton.jit
+def tapering(x, out, X: tl.constexpr, Y: tl.constexpr, Z: tl.constexpr):
+    tl.static_assert(X >= Y)
+    tl.static_assert(Y >= Z)
+    tl.store(out + tl.arange(0, X), tl.load(x + tl.arange(0, X)))
+
+
+@triton.jit
+def assorted(x, out, n, ACTIVATE: tl.constexpr):
+    places = tl.arange(0, 64)
+    even, odd = tl.split(tl.reshape(tl.load(x + tl.arange(0, 128)), (64, 2)))
+    if tl.program_id(0) < n:
+        even += tl.load(x + places)
+    counts = tl.zeros((64,), tl.int32)
+    for outer in range(64):
+        for _ in range(outer):
+            counts += tl.load(x + places).to(tl.int32)
+    tl.store(out + places, ACTIVATE(even + odd + counts))
+
+
+@triton.jit
+def grouped(pointers, sizes, groups, TILE: tl.constexpr):
+    tile, done = tl.program_id(0), 0
+    for group in range(groups):
+        tiles = tl.cdiv(tl.load(sizes + group), TILE)
+        x = tl.load(pointers + group).to(tl.pointer_type(tl.float32))
+        while tile >= done and tile < done + tiles:
+            tl.store(x + (tile - done) * TILE + tl.arange(0, TILE), 0.0)
+            tile += tl.num_programs(0)
+        done += tiles
+
+
+@triton.jit
+def plain(values):
+    return values
+
+
+@triton.jit
+def soft(values):
+    return tl.exp(values)

@@ -18,7 +18,12 @@ MATMUL = {
     **{"step_matrix_flops": 2 * 64 * 32 * 32, "staged_bytes": 6144, "carried_bytes": 8192},
     **{"matrix_rows": 64, "matrix_columns": 32, "matrix_depth": 32, "matrix_item_bytes": 2},
     **{"load_run_bytes": 64, "load_alignment": 16, "aligned_bytes": 6144, "step_fill": 0.95},
-    **{"fill": M * N * K / (128 * 224 * 320), "waves": 14 / 108},
+    **{
+        "fill": M * N * K / (128 * 224 * 320),
+        "waves": 14 / 108,
+        "step_other_flops": 0,
+        "live_bytes": 8192 + 6144,
+    },
 }
 
 
@@ -151,3 +156,46 @@ def test_a_kernel_that_cannot_be_read_keeps_its_geometry(monkeypatch, reads):
     found = described(launch(kernels.triangle, 64, VECTOR, VECTOR, TILE=32))
     has(found, blocks=64, threads=128, steps=None, is_refused=0)
     assert set(found) < set(ENTRIES)
+
+
+def test_refusals_that_depend_on_several_constants_are_found_exactly(reads):
+    sides = [16, 32, 48, 64, 128, 256]
+    space = cm.Space(X=sides, Y=sides[:2] + sides[3:], Z=sides[:2] + sides[3:])
+    found = survey(
+        lambda c: launch(kernels.tapering, 4, VECTOR, VECTOR, **c), GPU, space, most_s=60
+    )
+    assert found["is_refused"].tolist() == [c.X == 48 or not c.X >= c.Y >= c.Z for c in space]
+    assert len(reads) < 45
+
+
+def test_launches_that_cannot_work_are_marked():
+    made = [(8, 4), (0, 4), (8, 3), (8, 0)]
+
+    def factory(pair):
+        return launch(kernels.triangle, pair[0], VECTOR, VECTOR, TILE=32, num_warps=pair[1])
+
+    assert survey(factory, GPU, made)["is_refused"].tolist() == [0, 1, 1, 1]
+
+
+def test_branches_inner_loops_and_integer_accumulators(monkeypatch):
+    def read(function):
+        return described(launch(kernels.assorted, 8, VECTOR, VECTOR, 4, ACTIVATE=function))
+
+    first = read(kernels.plain)
+    has(first, once_loaded_bytes=512 + 256 / 2, carried_bytes=256, steps=64 * 32)
+    monkeypatch.setattr(kernels.soft.fn, "__qualname__", "plain")  # as after an edit
+    assert read(kernels.soft)["once_other_flops"] == first["once_other_flops"] + 8 * 64
+
+
+def test_where_sizes_are_in_memory_more_blocks_and_larger_tiles_take_fewer_steps():
+    table = cm.ArraySpec(4, "int64")
+
+    def steps(blocks, tile):
+        found = described(
+            launch(kernels.grouped, blocks, table, cm.ArraySpec(4, "int32"), 4, TILE=tile)
+        )
+        has(found, steps=None, store_run_bytes=4 * tile)
+        return found["likely_steps"]
+
+    assert steps(2, 16) == pytest.approx(4 * steps(8, 16), rel=0.1)
+    assert steps(2, 16) == pytest.approx(4 * steps(2, 64), rel=0.1)

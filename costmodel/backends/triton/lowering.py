@@ -17,10 +17,12 @@ _NAME = re.compile(r"%[\w.$-]+(?:#\d+)?")
 _SYMBOL = re.compile(r'@("[^"]*"|[^(\s]+)')
 _TYPE = re.compile(r"(?<![\w.%])((?:\d+x)*)(!tt\.ptr<)?((?:bf|tf|f|[su]?i)\d+\w*)")
 _QUOTED = re.compile(r'"[^"]*"')
+_SCALE = re.compile(r" scale %[^,\s]+")  # beside an operand of a scaled product
 _ATTRIBUTES = re.compile(r"<?\{[^{}]*\}>?")
 _DTYPES = {"i1": "bool", "bf16": "bfloat16", "tf32": "tfloat32"}
 _FUNCTIONS = {
     **dict.fromkeys(["extsi", "extui", "trunci", "extf", "truncf", "bitcast", "fp_to_fp"], "cast"),
+    **dict.fromkeys(["int_to_ptr", "ptr_to_int"], "cast"),
     **dict.fromkeys(["divsi", "divui"], "floordiv"),
     **dict.fromkeys(["remsi", "remui"], "c_mod"),
     **dict.fromkeys(["minsi", "minui"], "min"),
@@ -51,7 +53,7 @@ class _Line:
 
     @property
     def mentions(self) -> list[str]:
-        return _NAME.findall(_QUOTED.sub("", self.rest))
+        return _NAME.findall(_SCALE.sub("", _QUOTED.sub("", self.rest)))
 
 
 def lower(text: str) -> ir.Function:
@@ -200,6 +202,12 @@ def _operation(line: _Line, operands: list[Value], block: Block) -> list[Value]:
             kind, operands = "scatter", operands[:1] + operands[2:] + operands[1:2]
         case "atomic_rmw":
             kind, operands = "atomic", operands[:1] + operands[2:] + operands[1:2]
+        case "addf" if product := _product_to_add_to(operands, block):
+            block.ops.remove(product)
+            kind, how, results = "mma", product.attributes, product.results
+            operands = [*product.operands[:2], operands[operands[0] is product.result]]
+        case "split":
+            results, how = _like(results * 2), {"fn": name}
         case "dot" | "dot_scaled":
             kind = "mma"
             how = {"is_exact": "inputPrecision = tf32" not in line.rest}
@@ -209,6 +217,19 @@ def _operation(line: _Line, operands: list[Value], block: Block) -> list[Value]:
             how = {"fn": _FUNCTIONS.get(name, name)}
     block.ops.append(Op(kind, operands, results, how))
     return results
+
+
+def _product_to_add_to(operands: list[Value], block: Block) -> Op | None:
+    """Triton turns `total += dot(a, b)` into `dot(a, b, total)`, which needs no second tile."""
+    if operands[0] is operands[1]:
+        return None
+    made = {value: op for op in block.ops for value in op.results}
+    for product in (made[value] for value in operands if value in made):
+        start = made.get(product.operands[-1]) if product.kind == "mma" else None
+        is_fresh = start is not None and start.kind in ("const", "broadcast")
+        if is_fresh and not any(product.result in op.operands for op in block.walk()):
+            return product
+    return None
 
 
 def _values(types: str) -> list[Value]:
