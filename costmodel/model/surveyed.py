@@ -11,7 +11,7 @@ from ..structure import Structure
 Survey = Callable[[Table, np.ndarray], Structure]
 _MOST_SURVEYED = 12_000
 _LEAST_SCORE = 0.02
-_SWEEPS = 3
+_SWEEPS, _CLIMBS, _LEADERS = 3, 2, 4
 _UNSEEN = 0.9  # times its likely score, so that one that was read wins a tie
 
 
@@ -25,19 +25,28 @@ def scores_for(
     scores[rows] = score(structure)
     if not (scores > 0).any():
         return None
-    if len(rows) < candidates.rows:
-        likely = _by_main_effects(candidates, scores)
-        likely[rows] = -1
-        best = np.argsort(-likely, kind="stable")[
-            : min(len(rows) // 2, candidates.rows - len(rows))
-        ]
+    for count in [len(rows) // 4] * _CLIMBS:
+        if not (count := min(count, candidates.rows - len(rows))):
+            break
+        best = _most_promising(candidates, scores, rows)[:count]
         more = survey(candidates, best)
         rows = np.r_[rows, best[: len(more["blocks"])]]
-        scores[rows] = score({name: np.r_[structure[name], more[name]] for name in structure})
+        structure = {name: np.r_[structure[name], more[name]] for name in structure}
+        scores[rows] = score(structure)
     if (is_missing := np.isnan(scores)).any():
         likely = _by_main_effects(candidates, scores).clip(max=np.nanmax(scores))
         scores[is_missing] = _UNSEEN * likely[is_missing]
     return scores.astype(np.float32)
+
+
+def _most_promising(candidates: Table, scores: np.ndarray, seen: np.ndarray) -> np.ndarray:
+    """The others, from those that differ least from one of the best so far."""
+    nearness = np.zeros(candidates.rows)
+    for leader in seen[np.argsort(-np.nan_to_num(scores[seen]))[:_LEADERS]]:
+        shared = sum(column.codes == column.codes[leader] for column in candidates.columns.values())
+        nearness = np.maximum(nearness, shared)
+    nearness[seen] = -1
+    return np.lexsort((-_by_main_effects(candidates, scores), -nearness))
 
 
 def _by_main_effects(candidates: Table, scores: np.ndarray) -> np.ndarray:

@@ -101,9 +101,10 @@ def test_a_config_that_cannot_be_read_is_not_taken_for_one_that_fails():
 
 
 def test_a_part_of_the_space_stands_for_the_rest(monkeypatch):
-    [best] = search().ask()
+    whole = search()
+    [best] = whole.ask()
     monkeypatch.setattr(surveyed, "_MOST_SURVEYED", 200)
-    assert search().predicted_rank(best) < 60
+    assert search().size == 1125 and whole.predicted_rank(search().ask()[0]) <= 5
     huge = cm.Space(
         **{n: SPACE.definition.product.parameters[n].values for n in best},
         **{f"u{i}": range(10) for i in range(6)},
