@@ -24,6 +24,7 @@ from .structural import StructureModel
 from .surveyed import Survey
 from .sweep import sweeps_of
 
+_COUNTED = 1000  # problems
 ModelArgument = StrPath | ModelFile | Literal[False] | None
 
 
@@ -56,9 +57,9 @@ def model_for(
     if problem.target.kind == "cpu" or not (gpu := (file or _shipped("gpu")).gpu):
         return RooflineModel(from_runs(), survey, options.seed)
     if not file:
-        # A few tries on each shape tell a model of their own less than they tell this one.
-        limits = DEFAULTS.few_runs, DEFAULTS.outgrown * DEFAULTS.structure_runs
-        runs = store.read(lambda opened: opened.count_beyond(problem.kernel, *limits)) or 0
+        runs = _telling_runs(
+            store.read(lambda opened: opened.counts(problem.kernel, _COUNTED)) or []
+        )
     latest = store.read(lambda opened: opened.described(problem.target, DEFAULTS.latest_runs))
     sweeps = sweeps_of(
         run
@@ -67,6 +68,14 @@ def model_for(
     )
     experience = Experience(gpu, sweeps, problem) if sweeps else None
     return StructureModel(gpu, survey, from_runs, runs, experience, options.seed)
+
+
+def _telling_runs(counts: list[tuple[int, bool]]) -> int:
+    """For a model of the kernel's own. Those with a structure already correct the one for GPUs."""
+    few, share = DEFAULTS.few_runs, DEFAULTS.described_share
+    return int(
+        sum(max(0, share * (n - few) if is_described else n - 1) for n, is_described in counts)
+    )
 
 
 def _from_runs(

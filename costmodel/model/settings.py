@@ -32,7 +32,8 @@ class ModelSettings:
     structure_reach: float = 1.5  # in doublings: generalising, against detail
     runs_for_half_trust: int = 20  # caution with a few runs, against learning soon
     structure_runs: int = 150  # as which it counts beside a model of the kernel's own runs
-    few_runs: int = 5  # of each problem, which that model does not count
+    few_runs: int = 5  # of each problem that has a structure, which that model does not count
+    described_share: float = 0.2  # of the rest: options that no structure shows, against noise
 
     # Stored problems as neighbours. A distance is in doublings of one extent.
     neighbours: int = 8  # robustness, against nearness

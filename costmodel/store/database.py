@@ -152,18 +152,15 @@ class Store:
                 (kernel, mark[0]),
             ).fetchone()[0]
 
-    def count_beyond(self, kernel: str, few: int, enough: int) -> int:
-        """The kernel's trials beyond the first few of each problem, until there are enough."""
+    def counts(self, kernel: str, most: int) -> list[tuple[int, bool]]:
+        """For the latest problems, their trials and whether the last of those holds a structure."""
         query = (
-            "SELECT (SELECT count(*) FROM trials WHERE problem = problems.id) "
-            "FROM problems WHERE kernel = ?"
+            "SELECT (SELECT count(*) FROM trials WHERE problem = problems.id), "
+            f"(SELECT {schema.IS_DESCRIBED} > 0 FROM trials WHERE problem = problems.id "
+            "ORDER BY id DESC LIMIT 1) FROM problems WHERE kernel = ? ORDER BY id DESC LIMIT ?"
         )
-        total = 0
-        with self.reading() as database:
-            for (count,) in database.execute(query, (kernel,)):
-                if (total := total + max(0, count - few)) >= enough:
-                    break
-        return total
+        with self._errors():
+            return self._connection.execute(query, (kernel, most)).fetchall()
 
     def described(
         self, target: Target | None = None, most: int = -1, kernel: str | None = None

@@ -138,6 +138,18 @@ def test_runs_of_one_kernel_teach_the_next_on_that_gpu_alone(home):
     assert json.loads(details)["structure"]["steps"] == 4096 / 32
 
 
+@pytest.mark.parametrize("has_structure", [True, False])
+def test_runs_of_the_kernel_teach_an_option_that_no_structure_shows(has_structure):
+    space = cm.Space(X=[64, 128], Y=[128], Z=[32, 64], num_warps=[4], waves_per_eu=[1, 2, 3])
+    for side in range(2048, 5000, 512):
+        shape = {"m": side, "n": 4096, "k": 4096}
+        plain = cm.Search(space, name="own", shape=shape, target="A100")
+        taught = search(side, space=space, name="own") if has_structure else plain
+        for config in space:
+            taught.tell(config, 1e-3 * (1 if config.waves_per_eu == 2 else 1.5))
+    assert search(space=space, name="own").ask()[0].waves_per_eu == 2
+
+
 def test_one_misleading_search_does_not_overturn_the_model():
     alone = search(store=False)
     other = search(4000, 4096, 4096)
