@@ -11,8 +11,8 @@ from ..model.sweep import Sweep
 NAME = "nvMatmulHeuristics"
 _GPUS = {"A100": "A100_SXM_80GB", "A100 80GB": "A100_SXM_80GB", "H100": "H100_SXM"}
 _TILE = "matrix_rows", "matrix_columns", "matrix_depth"
-# A doubling of warps or stages counts as this much of one of a tile's side.
-_OPTION_WEIGHT = 0.5
+# Of those, of warps and of stages, in a distance. Of eight ways, this suited it best on the H100.
+_WEIGHTS = np.array([1, 1, 0.3, 0.5, 0.3])
 
 
 def applies_to(sweep: Sweep) -> bool:
@@ -23,19 +23,19 @@ def applies_to(sweep: Sweep) -> bool:
 
 
 def order_for(sweep: Sweep, budget: int) -> list[int]:
-    """Each suggestion is taken as the nearest recorded config that has not been tried."""
+    """Each suggestion is taken as the nearest recorded config that works and has not been tried."""
     library, interface, gpu = _opened(_GPUS[sweep.problem.target.model])
     sizes, s = [sweep.problem.shape[name] for name in "MNK"], sweep.structure
     layout = library.NvMatmulHeuristicsMatmulLayout.NN_ROW_MAJOR
     suggested = [one["kernel"] for one in interface.get_with_mnk(*sizes, layout, budget, gpu)]
     recorded = np.log2([*(s[name] for name in _TILE), s["threads"] / 32, s["stages"].clip(1)])
-    weights, order = np.array([1, 1, 1, _OPTION_WEIGHT, _OPTION_WEIGHT]), []  # type: ignore[var-annotated]
+    order: list[int] = []
     for one in (suggested * budget)[: min(budget, len(sweep.seconds))]:
         warps = one.cta_tile_m * one.cta_tile_n / (one.warp_tile_m * one.warp_tile_n)
         wanted = np.log2(
             [one.cta_tile_m, one.cta_tile_n, one.cta_tile_k, warps, max(one.stages, 1)]
         )
-        distance = weights @ np.abs(recorded - wanted[:, None])
+        distance = _WEIGHTS @ (recorded - wanted[:, None]) ** 2 + 1e3 * np.isinf(sweep.seconds)
         distance[order] = np.inf
         order.append(int(distance.argmin()))
     return order
