@@ -39,9 +39,8 @@ def describe(
     found["extra_bytes"][counts > 0] -= moved[main]
     refused = np.bincount(config, each["is_refused"], len(launches))
     refused = refused + np.array([some is None for some in launches], float)
-    refused += (found["blocks"] == 0) & (
-        found["blocks"] > 0
-    ).any()  # it would leave the work undone
+    # An empty grid, beside others that are not, would leave the work undone.
+    refused += (found["blocks"] == 0) & (found["blocks"] > 0).any()
     found["is_refused"], found["launches"] = refused.clip(max=1), counts.astype(float)
     return found
 
@@ -84,9 +83,8 @@ def _describe(sketches: Sequence[Sketch], target: Target, budget: reading.Budget
                 _, firsts, same = np.unique(keys.ravel(), return_index=True, return_inverse=True)
                 body = template.join(group.form, [n[at[firsts]] for n in group.numbers])
                 arguments = _arguments(distinct_words, word[some[firsts]])
-                for name, values in _walked(
-                    body, arguments, grid[:, some[firsts]], found["array_bytes"][some[firsts]]
-                ).items():
+                launched = grid[:, some[firsts]], found["array_bytes"][some[firsts]]
+                for name, values in _walked(body, arguments, *launched).items():
                     found[name][some] = np.broadcast_to(values, len(firsts))[same]
     return found
 

@@ -129,10 +129,8 @@ class _Reader:
 
     def _cover(self, points: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """Read until each value has worked, or is known not to. Returns which rows are refused."""
-        levels, extremes = (
-            self._levels[rows],
-            self._measures[:, [-1, self._measures.shape[1] // 2 - 1]],
-        )
+        levels = self._levels[rows]
+        extremes = self._measures[:, [-1, self._measures.shape[1] // 2 - 1]]  # the whole product
         widest = max((len(np.unique(column)) for column in levels.T), default=0)
         while True:
             worked = [p for p in points.tolist() if self._found.get(p)]

@@ -130,3 +130,9 @@ def plain(values):
 @triton.jit
 def soft(values):
     return tl.exp(values)
+
+
+@triton.jit
+def fixed(x, out):
+    places = tl.program_id(0) * 1024 + tl.arange(0, 1024)
+    tl.store(out + places, tl.load(x + places))

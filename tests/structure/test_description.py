@@ -199,3 +199,8 @@ def test_where_sizes_are_in_memory_more_blocks_and_larger_tiles_take_fewer_steps
 
     assert steps(2, 16) == pytest.approx(4 * steps(8, 16), rel=0.1)
     assert steps(2, 16) == pytest.approx(4 * steps(2, 64), rel=0.1)
+
+
+def test_a_kernel_with_no_constants_is_read_once(reads):
+    found = survey(lambda n: launch(kernels.fixed, 64, VECTOR, VECTOR, num_warps=n), GPU, [1, 4])
+    assert found["once_loaded_bytes"].tolist() == [4096, 4096] and len(reads) == 1
