@@ -426,3 +426,41 @@ def test_the_manual_lists_every_public_operation():
     listed = set(re.findall(r"`(\w+)`", (ROOT / "docs/cpu.md").read_text()))
     functions = {name for name in ct.__all__ if name.islower()}
     assert functions - listed == set()
+
+
+@pytest.mark.parametrize("declared", ["shape", "stride"])
+def test_a_lists_arrays_must_agree_on_what_is_declared_static(declared):
+    about = ct.ArrayAnnotation(**{f"static_{declared}_dims": (0,)})
+
+    @ct.kernel
+    def bump(arrays: Annotated[list, ct.ListAnnotation(element=about)]):
+        x = arrays[ct.bid(0)]
+        ct.store(x, (0,), ct.load(x, (0,), (8,)) + 1)
+
+    whole = np.zeros(40, np.float32)
+    cm.launch(2, bump, ([whole[:8], whole[8:16]],))
+    unlike = whole[8:12] if declared == "shape" else whole[8:24:2]
+    with pytest.raises(TypeError, match=f"argument 1 .* {declared} is declared static.*index 1"):
+        cm.launch(2, bump, ([whole[:8], unlike],))
+    assert whole.tolist() == [1] * 16 + [0] * 24
+    with pytest.raises(cm.TuningError, match="declared static"):
+        kernel = cm.CuTileKernel(bump, grid=2, args=([whole[:8], unlike],))
+        cm.rank_then_measure(lambda _: kernel, [1])
+
+
+def test_other_declarations_are_held_against_the_arguments_too():
+    @ct.kernel
+    def first(
+        x: Annotated[ct.Array, ct.ArrayAnnotation(static_shape_dims=(1,))], at: tuple[int, int]
+    ):
+        ct.store(x, at, ct.ones((1, 1), ct.float32))
+
+    x = np.zeros((2, 2), np.float32)
+    for args, cause in (
+        ((x[0], (0, 0)), "argument 1 .* has 1 axes"),
+        ((x, (0, 0, 0)), "argument 2 .* tuple of 2"),
+        ((x, 0), "argument 2 .* declared as a tuple"),
+    ):
+        with pytest.raises(TypeError, match=cause):
+            cm.launch(1, first, args)
+    assert not x.any()

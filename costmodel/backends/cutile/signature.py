@@ -83,9 +83,15 @@ def _constraint(value: Any, annotation: Any, alignment: int) -> Any:
     if isinstance(value, tuple):
         each = getattr(annotation, "each", annotation)
         notes = getattr(annotation, "items", [each] * len(value))
+        if len(notes) != len(value):
+            raise TypeError(
+                f"it is declared as a tuple of {len(notes)}, but has {len(value)} items"
+            )
         return compilation.TupleConstraint(
             [_constraint(*pair, alignment) for pair in zip(value, notes, strict=True)]
         )
+    if not hasattr(annotation, "constant"):
+        raise TypeError(f"it is declared as a tuple, but is a {type(value).__name__}")
     if isinstance(value, _Record):
         fields = [_constraint(field, annotation, alignment) for field in value.fields]
         return compilation.DataclassConstraint(value.kind, fields)
@@ -121,10 +127,11 @@ def _array(layouts: list[Layout], annotation: Any, alignment: int) -> Any:
     annotation = annotation or ct.ArrayAnnotation()
     item, dims = first.dtype.itemsize, range(len(first.shape))
     specialised = len(dims) <= _MOST_SPECIALISED_DIMS
-    fixed_extents = {dims[dim] for dim in annotation.static_shape_dims}
+    fixed_extents = _static("shape", annotation.static_shape_dims, [a.shape for a in layouts])
+    steps = [tuple(stride // item for stride in one.strides) for one in layouts]
     if specialised and alignment > 1 and not fixed_extents:
         fixed_extents = {dim for dim in dims if all(a.shape[dim] == 1 for a in layouts)}
-    fixed_strides = {dims[dim] for dim in annotation.static_stride_dims} or {
+    fixed_strides = _static("stride", annotation.static_stride_dims, steps) or {
         dim for dim in dims if specialised and all(a.strides[dim] == item for a in layouts)
     }
 
@@ -145,6 +152,23 @@ def _array(layouts: list[Layout], annotation: Any, alignment: int) -> Any:
         shape_divisible_by=[divisor([a.shape[d] for a in layouts], 1) for d in dims],
         base_addr_divisible_by=alignment if all(a.address % alignment == 0 for a in layouts) else 1,
     )
+
+
+def _static(what: str, declared: Sequence[int], values: list[tuple[int, ...]]) -> set[int]:
+    """The first array's values are compiled in, so the others' must be the same."""
+    rank = len(values[0])
+    for axis in declared:
+        if not -rank <= axis < rank:
+            raise ValueError(
+                f"its {what} is declared static on axis {axis}, but it has {rank} axes"
+            )
+        for index, own in enumerate(values):
+            if own[axis] != values[0][axis]:
+                raise ValueError(
+                    f"its {what} is declared static on axis {axis}, but that is {values[0][axis]} "
+                    f"in the first array of the list and {own[axis]} in the one at index {index}"
+                )
+    return {axis % rank for axis in declared}
 
 
 def _has_disjoint_elements(layout: Layout) -> bool:
