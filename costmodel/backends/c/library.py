@@ -1,13 +1,29 @@
 """Loading a built C kernel."""
 
+import contextlib
 import ctypes
 import functools
+import os
 import tempfile
 from collections.abc import Callable
 from typing import Any
 
 from .. import binary as binaries
 from .prototype import Parameter
+
+_PAUSE_SOFT = 1
+
+
+def _end_openmp_threads() -> None:
+    """A child would wait for ever for its parent's. Both start their own when next they need them.
+
+    LLVM's runtime sees to this itself, and GCC's does not.
+    """
+    with contextlib.suppress(OSError, AttributeError):  # it is not loaded, or older than GCC 9
+        ctypes.CDLL("libgomp.so.1", os.RTLD_NOLOAD).omp_pause_resource_all(_PAUSE_SOFT)
+
+
+os.register_at_fork(before=_end_openmp_threads)
 
 
 def parameters_of(binary: bytes) -> list[Parameter]:
