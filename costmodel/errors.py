@@ -1,11 +1,16 @@
 """Errors, warnings and the statuses of a trial."""
 
+import contextlib
+import errno
 import importlib
 import inspect
 import os
+import shutil
+import signal
+import tempfile
 import traceback
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from types import FrameType
 from typing import Any
 
@@ -13,6 +18,12 @@ STATUSES = ("ok", "compile_error", "runtime_error", "timeout", "wrong_result", "
 _MESSAGE_LIMIT = 4000
 # As CUDA's driver, its runtime and torch word a stray access on a GPU.
 _STRAY_ACCESS = ("illegal memory access", "misaligned address")
+_NO_ROOM = (
+    *map(os.strerror, (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)),
+    str(signal.strsignal(signal.SIGXFSZ)),
+    "No usable temporary directory",  # as `tempfile` finds one by writing to it
+)
+_LEAST_ROOM_BYTES = 256 << 10
 
 
 class CostmodelWarning(UserWarning):
@@ -70,6 +81,30 @@ def failure_of(error: BaseException, status: str) -> TrialFailure:
     is_stray = status == "runtime_error" and any(words in str(error) for words in _STRAY_ACCESS)
     message = f"{explain(error)}\n  at {place.filename}, line {place.lineno}"
     return TrialFailure("memory_error" if is_stray else status, message)
+
+
+def refuse_if_disk_is_full(error: BaseException) -> None:
+    """No config is to blame for that, so it must not become a trial's failure, and be stored."""
+    said = next((words for words in _NO_ROOM if words in str(error)), None)
+    folder = tempfile.tempdir
+    if not said and folder and getattr(error, "status", None) == "compile_error":
+        with contextlib.suppress(OSError):  # the compiler's own words may have found no room
+            said = _NO_ROOM[0] if shutil.disk_usage(folder).free < _LEAST_ROOM_BYTES else None
+    if said:
+        raise SetupError(
+            f"the disk is full, or a limit on it is reached ({said}), so kernels cannot be built "
+            f"in {folder or 'the temporary folder'}. Make room or set TMPDIR, and run again: "
+            "the finished trials are kept"
+        ) from error
+
+
+@contextlib.contextmanager
+def disk_errors() -> Iterator[None]:
+    try:
+        yield
+    except (OSError, TrialFailure) as error:
+        refuse_if_disk_is_full(error)
+        raise
 
 
 def warn(message: str) -> None:

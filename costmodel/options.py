@@ -11,10 +11,10 @@ from typing import Any, Literal
 
 from .features import Extractor
 from .paths import StrPath
-from .store import StoreArgument
 from .values import is_number, normalise_fields, positive_number, whole_number
 
 Factory = Callable[[Any], Any]
+Tolerances = float | Sequence[float | None] | None
 ENGINES = ("local", "ray")
 ENOUGH_HEADROOM, MOST_AUTO_TRIES = 1.05, 100  # at which `k="auto"` stops
 
@@ -28,15 +28,16 @@ class Options:
     baseline: Any = None
     shape: Any = None
     name: str | None = None
-    store: StoreArgument = None
+    store: Any = None  # or a `StoreAccess`, which the searches for one call share
     model: Any = None
     seed: int = 0
     timeout_s: float = 60.0
     budget_s: float | None = None
     fresh: bool = False
-    rtol: float | None = None
-    atol: float | None = None
+    rtol: Tolerances = None
+    atol: Tolerances = None
     exact: bool = False
+    compare: Callable[[Any, Any], Any] | None = None
     fast_math: bool = False
     also_check: Sequence[tuple[Factory, Any]] = ()
     sanitize: bool = False
@@ -59,6 +60,10 @@ class Options:
             name := next((n for n in ("rtol", "atol") if given.get(n) is not None), "")
         ):
             raise ValueError(f"exact=True leaves no room for {name}; give one or the other")
+        if made.compare and (made.exact or made.rtol is not None or made.atol is not None):
+            raise ValueError(
+                "compare takes the place of rtol, atol and exact; give one or the other"
+            )
         if made.address and made.engine != "ray":
             raise ValueError("an address is that of a Ray cluster, so it needs the engine 'ray'")
         if not made.isolate and (made.sanitize or made.engine != "local"):
@@ -78,6 +83,7 @@ class Options:
     def contract(self) -> dict[str, Any]:
         """What times are comparable under. It is in stored keys, so later options count if set."""
         first = {name: getattr(self, name) for name in ("rtol", "atol", "exact", "fast_math")}
+        first |= {"compare": True} if self.compare else {}
         return first | {name: False for name in ("flush_l2", "isolate") if not getattr(self, name)}
 
 
@@ -86,6 +92,14 @@ def check_shape(shape: Mapping[str, Any] | None) -> dict[str, Any]:
     if shape is not None and not isinstance(shape, Mapping):
         raise TypeError(f"shape must be a mapping, such as {{'m': 512}}, not {shape!r}")
     return normalise_fields(shape or {})
+
+
+def _tolerance(name: str, value: Any) -> float:
+    if not is_number(value) or not 0 <= value < math.inf:
+        raise ValueError(
+            f"{name} must be a number, zero or more, or one for each output, not {value!r}"
+        )
+    return float(value)
 
 
 def _checked(name: str, value: Any) -> Any:
@@ -102,10 +116,12 @@ def _checked(name: str, value: Any) -> Any:
             return whole_number(name, value, least=int(name == "k"))
         case "timeout_s" | "budget_s" | "build_timeout_s":
             return positive_number(name, value)
+        case "rtol" | "atol" if isinstance(value, list | tuple) or getattr(value, "ndim", 0) == 1:
+            return [None if entry is None else _tolerance(name, entry) for entry in value]
         case "rtol" | "atol":
-            if not is_number(value) or not 0 <= value < math.inf:
-                raise ValueError(f"{name} must be a number, zero or more, not {value!r}")
-            return float(value)
+            return _tolerance(name, value)
+        case "compare" if not callable(value):
+            raise TypeError(f"compare must be a function of (got, expected), not {value!r:.80}")
         case "name" if not isinstance(value, str) or not value.strip():
             raise ValueError(f"name must be some text, not {value!r}")
         case "tiles" if not isinstance(value, Mapping):

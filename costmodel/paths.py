@@ -24,6 +24,9 @@ def write_whole(path: Path, content: bytes) -> None:
     try:
         partial.write_bytes(content)
         partial.replace(path)
+    except OSError as error:
+        left = "; the earlier file is unchanged" * path.is_file()
+        raise OSError(error.errno, f"cannot write {path}: {error.strerror}{left}") from error
     finally:
         partial.unlink(missing_ok=True)
 

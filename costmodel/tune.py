@@ -6,22 +6,24 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal
 
 from .engines import device_workers
-from .errors import DeviceLost, OutOfBudget, SetupError, warn
+from .errors import DeviceLost, OutOfBudget, SetupError, disk_errors, warn
 from .features import Extractor
 from .measure.builder import parallel_builds
 from .measure.trial import Trial, noted
-from .options import ENOUGH_HEADROOM, Factory, Options
+from .options import ENOUGH_HEADROOM, Factory, Options, Tolerances
 from .paths import StrPath
 from .search import Ranker
 from .space import Space
+from .space.pool import Pool
 from .store import StoreArgument
 from .tuning.conclusion import conclude
 from .tuning.log import TrialLog
 from .tuning.problem import as_config
 from .tuning.result import Result
-from .tuning.resume import resume
+from .tuning.resume import incumbent_of, resume
 from .tuning.retest import Retest
 from .tuning.task import Task
+from .values import config_key
 
 _SEARCH_SHARE = 0.8  # of budget_s; the rest is for the retest
 _USUAL_AUTO_TRIES, _FEWEST_VOTERS = 6, 3
@@ -46,9 +48,10 @@ def rank_then_measure(
     timeout_s: float = 60.0,
     budget_s: float | None = None,
     fresh: bool = False,
-    rtol: float | None = None,
-    atol: float | None = None,
+    rtol: Tolerances = None,
+    atol: Tolerances = None,
     exact: bool = False,
+    compare: Callable[[Any, Any], Any] | None = None,
     fast_math: bool = False,
     also_check: Sequence[tuple[Factory, Any]] = (),
     sanitize: bool = False,
@@ -74,6 +77,7 @@ def rank_then_measure(
     return tune(factory, space, Options.of(**given))
 
 
+@disk_errors()
 def tune(factory: Factory, space: Space | Iterable[Any], options: Options) -> Result:
     """If a cluster's device is lost, another of its kind resumes from the stored trials."""
     task = Task(factory, space, options)
@@ -105,22 +109,34 @@ def _tune(task: Task) -> Result:
                 trial = noted(trial, check=measurer.checker.method)
             on_trial(log.record(trial))
 
+        log.favoured, firsts = [log.baseline] if log.baseline else [], []
+        if incumbent := incumbent_of(task, ranker.candidates, log.problem):
+            log.incumbent = config_key(incumbent.config)
+            # A baseline that it has beaten would else win and lose by turns.
+            log.favoured.insert(int(incumbent.baseline != log.baseline), log.incumbent)
+            firsts = [incumbent.config, *incumbent.added]
+
+        def measure(configs: Sequence[Any]) -> None:
+            for trial in measurer.measure(configs, log.trials.values()):
+                rank = ranker.predicted_rank(trial.config)
+                on_trial(log.record(dataclasses.replace(trial, predicted_rank=rank)))
+
         wanted = options.tries + len(log.trials)
         measurer.stop_at(started + _SEARCH_SHARE * budget_s)
         try:
             if not options.fresh:
                 resume(task, ranker.candidates, measurer, log, options.tries)
-            ranker.strategy.plan(wanted - len(log.trials))
-            while (left := wanted - len(log.trials)) and not _is_enough(options, ranker, log):
+            ranker.strategy.plan(max(0, wanted - len(log.trials)))
+            measure([config for config in firsts if config_key(config) not in log.trials])
+            while (left := wanted - len(log.trials)) > 0 and not _is_enough(options, ranker, log):
                 with task.stopwatch("rank"):
                     planned = _USUAL_AUTO_TRIES if options.k == "auto" else options.k
                     configs = ranker.ask(min(left, _round_size(planned, options.tries - left)))
                 if not configs:
-                    notes += [] if ranker.candidates.counts.is_exact else [_FEW_LEGAL]
+                    is_pool = isinstance(ranker.candidates, Pool)
+                    notes += [_FEW_LEGAL] * (is_pool and not ranker.candidates.counts.is_exact)
                     break
-                for trial in measurer.measure(configs, log.trials.values()):
-                    rank = ranker.predicted_rank(trial.config)
-                    on_trial(log.record(dataclasses.replace(trial, predicted_rank=rank)))
+                measure(configs)
         except OutOfBudget:
             notes.append(f"budget_s ended the search after {len(log.trials)} trials")
 

@@ -19,6 +19,7 @@ _INTEGER = re.compile(r"[+-]?(0|[1-9][0-9]{0,39})")
 _DECIMAL = re.compile(r"[+-]?((0|[1-9][0-9]*)(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]{1,3})?")
 _WORDS = {"true": True, "false": False}
 _LONGEST_LITERAL = 2000
+_ENCODER = json.JSONEncoder(sort_keys=True, separators=(",", ":"))
 # What a selector may ask of a size, or of an array of sizes.
 SIZE_RELATIONS: dict[str, Callable[[Any, Any], Any]] = {
     "at most": lambda size, value: size <= value,
@@ -29,6 +30,8 @@ SIZE_RELATIONS: dict[str, Callable[[Any, Any], Any]] = {
 
 def normalise(value: Any) -> Any:
     """JSON data in which `64`, `64.0` and `"64"` are one value, as are `True` and `"true"`."""
+    if type(value) is int:
+        return value
     if isinstance(value, enum.Enum):
         return normalise(value.name)
     if isinstance(value, str):
@@ -57,6 +60,8 @@ def normalise(value: Any) -> Any:
 
 def fields_of(config: Any) -> Mapping[Any, Any]:
     """The named values of a dict, dataclass, named tuple, namespace or bare value."""
+    if type(config) in (int, float, str):
+        return {"value": config}
     if isinstance(config, Mapping):
         return config
     if callable(getattr(config, "all_kwargs", None)):  # a triton.Config
@@ -79,7 +84,7 @@ def normalise_fields(config: Any) -> dict[str, Any]:
 
 def to_json(data: Any) -> str:
     """Sorted, compact JSON: equal data gives equal text."""
-    return json.dumps(data, sort_keys=True, separators=(",", ":"))
+    return str(data) if type(data) is int else _ENCODER.encode(data)
 
 
 def config_key(config: Any) -> str:

@@ -198,7 +198,7 @@ def test_a_missing_extra_says_what_to_install(monkeypatch):
 def test_a_store_that_cannot_be_written_is_one_warning(tmp_path, monkeypatch):
     (tmp_path / "file").write_text("not a folder")
     monkeypatch.setenv("COSTMODEL_HOME", str(tmp_path / "file"))
-    with pytest.warns(cm.CostmodelWarning, match="may not be saved") as warnings:
+    with pytest.warns(cm.CostmodelWarning, match="saved if that is mended") as warnings:
         result = Doubling().tune("RIGHT", SLOW)
     assert len(warnings) == 1 and result.best.config == {"body": "RIGHT"}
     result.best.run()

@@ -10,10 +10,12 @@ from typing import Any, Protocol
 import numpy as np
 
 from .. import cuda
-from ..arrays import arrays_in, fill_with_zeros, is_array, layout_of
+from ..arrays import arrays_in, fill_with_zeros, layout_of
 from ..errors import TrialFailure, TuningError
 from ..structure import Sketch
 from ..targets import Target
+from ..values import to_json
+from .identity import describe
 from .inline import InlineBuilder
 
 Launch = Callable[[], object]
@@ -109,7 +111,8 @@ class Kernel(ABC):
         return b""
 
     def run(self, memo: dict[Any, Any], stream: Any = None) -> None:
-        """Launch now, in this process. `memo` keeps builds from one call to the next.
+        """Launch now, in this process. `memo` keeps builds from one call to the next, and serves
+        only kernels that one `recogniser` accepts.
 
         On a GPU, which is the current one, `stream` is a handle. Every tuned call comes this
         way, so a backend has a quicker one of its own.
@@ -128,6 +131,23 @@ class Kernel(ABC):
             except TrialFailure as failure:
                 raise TuningError(f"{self.name} cannot be built: {failure}") from None
         return binary
+
+    def constants(self) -> list[Any]:
+        """The arguments that are compiled into it."""
+        return []
+
+    def recogniser(self) -> Callable[[Any], bool]:
+        """A test of whether another kernel of its type has the same code. It holds no arrays.
+
+        Every tuned call is put to it, so a backend has a quicker one of its own.
+        """
+        code = self.code()
+        return lambda other: other.code() == code
+
+    def code(self) -> Any:
+        """Without what may follow from a call's numbers."""
+        launch = {"grid": None, "shared_bytes": None}
+        return to_json([self.identity() | launch, describe(self.constants())])
 
     def launch_settings(self) -> dict[str, Any]:
         """All but the binary and `args` that a launch depends on. Equal launches are timed once."""
@@ -199,8 +219,8 @@ def chain(
 
 
 def _role(name: str, given: Any) -> tuple[Any, ...]:
-    items = given if isinstance(given, list | tuple) else () if given is None else (given,)
-    for item in items:
-        if not is_array(item) and not list(arrays_in(item)) and item not in ([], ()):
-            raise TypeError(f"{name} must hold arrays, not {item!r:.80}")
-    return tuple(arrays_in(items))
+    if isinstance(given, list | tuple):
+        return tuple(array for item in given for array in _role(name, item))
+    if not (found := tuple(arrays_in(given))) and given is not None:
+        raise TypeError(f"{name} must hold arrays, not {given!r:.80}")
+    return found

@@ -1,15 +1,20 @@
 """A Python function as a kernel."""
 
+import enum
 import functools
 import platform
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from types import FunctionType, MethodType
 from typing import Any
 
 from .. import cuda, pytorch
 from ..arrays import arrays_in
 from ..values import digest
 from .base import Kernel, Launch
-from .identity import describe
+from .identity import describe, reached_by
+
+_CHOICES = (str, bool, enum.Enum)
+_DEEPEST = 2
 
 
 class Call(Kernel):
@@ -21,10 +26,20 @@ class Call(Kernel):
 
     picks_streams = True
 
-    def __init__(self, function: Callable[..., object], **args_and_roles: Any) -> None:
+    def __init__(
+        self,
+        function: Callable[..., object],
+        *,
+        args: Sequence[Any] = (),
+        outputs: Any = (),
+        inouts: Any = (),
+        scratch: Any = (),
+        zeroed: Any = (),
+        returns: Any = None,
+    ) -> None:
         if not callable(function):
             raise TypeError(f"Call needs a function, not {function!r:.80}")
-        super().__init__(**args_and_roles)
+        Kernel.__init__(self, args, outputs, inouts, scratch, zeroed, returns)
         self.function = function
 
     @property
@@ -53,8 +68,41 @@ class Call(Kernel):
         else:
             cuda.on_stream(stream, self.function, *self.args)
 
+    def code(self) -> Any:
+        """A closure is made anew for each call, over that call's own arrays and numbers."""
+        return _outline(self.function), [_outline(a) for a in self.args if callable(a)]
+
+    def recogniser(self) -> Callable[[Any], bool]:
+        is_same, ((code, held), passed) = super().recogniser(), self.code()
+        if held or passed:
+            return is_same
+        kind = type(self.function)
+        if kind is not FunctionType:  # then its code is its name, and it may hold arrays
+            return lambda other: getattr(other.function, "__name__", None) == code or is_same(other)
+        return lambda other: (
+            (type(other.function) is kind and other.function.__code__ is code) or is_same(other)
+        )
+
     def recipe(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
         return (self.function,), {}
 
     def _tensors(self) -> list[Any]:
         return list(filter(pytorch.is_tensor, arrays_in([self.args, self.roles])))
+
+
+def _outline(value: Any, depth: int = 0) -> Any:
+    """The code that it runs, with the text, flags and other functions that it holds."""
+    if isinstance(value, functools.partial):
+        code, held = None, [value.func, *value.args, *value.keywords.values()]
+    elif isinstance(value, MethodType):
+        code, held = None, [value.__func__]
+    elif isinstance(value, FunctionType):
+        code, held = value.__code__, reached_by(value)
+    else:
+        return getattr(value, "__name__", None) or type(value), []
+    chosen = [
+        _outline(item, depth + 1) if callable(item) else item
+        for item in held
+        if isinstance(item, _CHOICES) or (callable(item) and depth < _DEEPEST)
+    ]
+    return code, chosen

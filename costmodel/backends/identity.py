@@ -76,6 +76,18 @@ def sketch(function: FunctionType, depth: int = 0) -> list[Any] | None:
     return parts
 
 
+def reached_by(function: FunctionType) -> list[Any]:
+    """The globals that its code names, and what its closure holds."""
+    scope = function.__globals__
+    reached = [scope[name] for name in _names_in(function.__code__) if name in scope]
+    for cell in function.__closure__ or ():
+        try:
+            reached.append(cell.cell_contents)
+        except ValueError:  # not assigned yet
+            continue
+    return reached
+
+
 def _is_fixed(value: Any) -> bool:
     if isinstance(value, ModuleType):
         return not is_users(value)
@@ -85,22 +97,16 @@ def _is_fixed(value: Any) -> bool:
 def _parts_of(function: FunctionType) -> list[Any]:
     if _is_installed(function.__module__) and not function.__closure__:
         return [function.__qualname__, _release_of(function.__module__)]
-    names = sorted(_names_in(function.__code__))
-    reached = [function.__globals__[name] for name in names if name in function.__globals__]
-    for cell in function.__closure__ or ():
-        try:
-            reached.append(cell.cell_contents)
-        except ValueError:  # not assigned yet
-            continue
+    names, reached = _names_in(function.__code__), reached_by(function)
     for module in [item for item in reached if isinstance(item, ModuleType) and is_users(item)]:
         reached += [vars(module)[name] for name in names if name in vars(module)]
     return [function.__code__, function.__defaults__, function.__kwdefaults__, reached]
 
 
 @functools.lru_cache(maxsize=1024)
-def _names_in(code: CodeType) -> set[str]:
+def _names_in(code: CodeType) -> list[str]:
     nested = [_names_in(item) for item in code.co_consts if isinstance(item, CodeType)]
-    return set(code.co_names).union(*nested)
+    return sorted(set(code.co_names).union(*nested))
 
 
 def _is_installed(name: str | None) -> bool:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ..cache import Cache
-from ..errors import TuningError
+from ..errors import TrialFailure, TuningError, disk_errors, refuse_if_disk_is_full
 from ..targets import Target
 from ..values import digest
 
@@ -30,13 +30,18 @@ class InlineBuilder:
     @contextlib.contextmanager
     def folder(self) -> Iterator[Path]:
         where = "costmodel-", self._parent_folder
-        with tempfile.TemporaryDirectory(None, *where, ignore_cleanup_errors=True) as folder:
+        with (
+            disk_errors(),
+            tempfile.TemporaryDirectory(None, *where, ignore_cleanup_errors=True) as folder,
+        ):
             yield Path(folder)
 
     def run(self, command: Sequence[str]) -> None:
         done = subprocess.run(command, capture_output=True, text=True, errors="replace")
         if done.returncode:
-            raise TuningError(f"{command[0]} failed: {(done.stderr + done.stdout).strip():.2000}")
+            printed = (done.stderr + done.stdout).strip()
+            refuse_if_disk_is_full(TrialFailure("compile_error", printed))
+            raise TuningError(f"{command[0]} failed: {printed:.2000}")
 
     def call(self, function: Callable[..., bytes], *args: Any) -> bytes:
         return function(*args)

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from ..paths import write_whole
 from .common import KernelOption, StoreOption, open_store
 
 
@@ -24,5 +25,5 @@ def report(
             raise ValueError(f"{out} is the store itself; give another name to --out")
         page = store_page(opened, kernel)
     out.parent.mkdir(parents=True, exist_ok=True)
-    out.write_text(page, encoding="utf-8")
+    write_whole(out, page.encode())
     print(f"wrote {out} ({out.stat().st_size / 1024:,.0f} KiB)")

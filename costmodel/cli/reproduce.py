@@ -44,7 +44,7 @@ def reproduce(
     if found.now:
         now = timing(found.now.median, found.now.low, found.now.high)
         print(f"now      {now}: {found.speed_against(winner)}")
-        unchecked = "not compared: the original arrays were not kept"
+        unchecked = "not compared: the original arrays, or their compare=, were not kept"
         print(f"outputs  {'match the stored ones' if found.is_checked else unchecked}")
     else:
         print(f"now      {found.trial.status}: {found.trial.error}")

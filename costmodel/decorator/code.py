@@ -1,15 +1,18 @@
 """What can be told from a user's function without calling it."""
 
 import ast
+import contextlib
 import dis
+import enum
 import functools
 import inspect
+import numbers
 import textwrap
 from types import CodeType
 from typing import Any
 
 from ..backends.identity import describe
-from ..values import digest
+from ..values import digest, normalise, to_json
 
 
 def code_digest(value: Any) -> str:
@@ -22,6 +25,29 @@ def code_digest(value: Any) -> str:
         if code := getattr(function, "__code__", None):
             return _of_code(code, code.co_filename)
     return digest(describe(value))
+
+
+def closed_over(function: Any) -> list[str]:
+    """The numbers and enums that tell it from other closures of one definition."""
+    if isinstance(function, functools.partial):
+        held = [*enumerate(function.args), *function.keywords.items()]
+        return closed_over(function.func) + _constants(held)
+    if not inspect.isfunction(function):
+        return []
+    code, held = function.__code__, []
+    changed = {step.argval for step in dis.get_instructions(code) if step.opname == "STORE_DEREF"}
+    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+        with contextlib.suppress(ValueError):  # not assigned yet
+            held += [] if name in changed else [(name, cell.cell_contents)]
+    return _constants(held)
+
+
+def _constants(named: list[tuple[Any, Any]]) -> list[str]:
+    def is_constant(value: Any) -> bool:
+        is_tuple = isinstance(value, tuple) and all(map(is_constant, value))
+        return is_tuple or isinstance(value, numbers.Number | enum.Enum)
+
+    return [f"{name}={to_json(normalise(value))}" for name, value in named if is_constant(value)]
 
 
 def reads_parameter(function: Any, where: int | str) -> bool:

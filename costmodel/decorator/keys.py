@@ -1,5 +1,6 @@
 """What makes two calls the same problem."""
 
+import enum
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -51,7 +52,7 @@ def sketch_into(values: Sequence[Any], parts: list[Any], places: list[int]) -> N
 def describe_into(value: Any, parts: list[Any], places: list[int]) -> None:
     """Arrays count by layout, numbers by type, and all else by value. `places` gets addresses."""
     kind = type(value)
-    if kind is not bool and isinstance(value, _NUMBERS):
+    if kind is not bool and isinstance(value, _NUMBERS) and not isinstance(value, enum.Enum):
         parts.append(kind.__name__)
     elif value is None or kind in (bool, str):
         parts.append(value)

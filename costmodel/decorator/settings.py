@@ -13,7 +13,7 @@ from ..options import Options
 from ..paths import StrPath
 from ..space import Space, as_list
 from ..values import digest, normalise, normalise_fields, to_json
-from .code import code_digest, reads_parameter
+from .code import closed_over, code_digest, reads_parameter
 from .keys import Key, numbers_in
 
 MODES = ("tune", "predict", "frozen")
@@ -25,6 +25,7 @@ class Settings:
 
     factory: Callable[..., Any]
     factory_code: str  # read at once, since its file may be edited while the application runs
+    closure: list[str]
     signature: inspect.Signature  # of a call, which has no config
     space: Any
     extra_key: Callable[[Any, Any], str] | None
@@ -53,8 +54,8 @@ class Settings:
         )
         space = list(space) if isinstance(space, Iterator) else space
         checked, extra = mode and _checked("mode", mode), _extra_key(key, signature)
-        code = code_digest(factory)
-        return cls(factory, code, signature, space, extra, checked, winners, checked_options)
+        code = code_digest(factory), closed_over(factory)
+        return cls(factory, *code, signature, space, extra, checked, winners, checked_options)
 
     @property
     def mode(self) -> str:

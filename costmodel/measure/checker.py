@@ -1,7 +1,7 @@
 """Who is right: by the reference, else by the baseline's answer, else by the majority."""
 
+import functools
 import itertools
-import math
 from collections.abc import Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -13,11 +13,12 @@ from ..arrays import arrays_in, is_array
 from ..errors import TrialFailure
 from ..options import Options
 from ..processes import SharedFile
-from .plan import Plan
+from .judgement import objection
+from .plan import Plan, fits
 from .runner import Answer, Program, Runner
 from .sandbox import Outcome, Question
 from .snapshots import Snapshot
-from .tolerance import tolerance_for
+from .tolerance import check_lengths, tolerance_for
 
 _MOST_VOTES = 16
 UNCHECKED = Answer(())  # as a reference: compare outputs with nothing, not even with each other
@@ -63,23 +64,33 @@ class _Results:
     options: Options
     slots: Sequence[int]
 
-    def difference(self, answer: Answer) -> str | None:
-        if len(self.slots) != len(answer):
+    def difference(self, answer: Answer, is_trusted: bool = False) -> str | None:
+        if len(self.slots) != len(answer) and not (is_trusted and self.options.compare):
             return "they changed different arrays"
+        if self.options.compare and self.slots:
+            slots = [self.program.plan.slots[index] for index in self.slots]
+            judge = functools.partial(objection, self.options.compare, slots, is_trusted=is_trusted)
+            got = self.runner.save(self.program, self.slots).arrays
+            # It may look harder at what was got, so peers are judged both ways.
+            return judge(got, answer.arrays) or (None if is_trusted else judge(answer.arrays, got))
         problems = (self.mismatch(index, answer, at) for at, index in enumerate(self.slots))
         return next(filter(None, problems), None)
 
     def mismatch(self, index: int, answer: Answer, position: int, **how: bool) -> str | None:
         shape, wanted = self.program.plan.slots[index].shape, answer.arrays[position].shape
-        if not _fits(wanted, shape):
+        if not fits(wanted, shape):
             return f"its shape is {shape} and not {wanted}"
         return self.ask("compare", index, answer, position, **how)
 
     def ask(self, method: str, index: int, answer: Answer, position: int, **how: bool) -> Any:
-        dtypes = self.program.plan.slots[index].dtype, answer.arrays[position].dtype
+        slots = self.program.plan.slots
+        dtypes = slots[index].dtype, answer.arrays[position].dtype
+        among = [slots[other].dtype for other in self.slots]
         tf32 = self.program.uses_tf32 or answer.uses_tf32
-        question = Question(index, position, tolerance_for(self.options, *dtypes, tf32=tf32), **how)
-        return self.runner.ask(self.program, method, answer, question)
+        tolerance = tolerance_for(self.options, *dtypes, tf32=tf32, position=position, among=among)
+        return self.runner.ask(
+            self.program, method, answer, Question(index, position, tolerance, **how)
+        )
 
 
 class Checker:
@@ -94,6 +105,7 @@ class Checker:
         self._votes: list[_Vote] = []
         self._losers: set[str] = set()  # members of votes that there was no room to keep
         self._uses: dict[str, _Use] = {}
+        self.is_idle: dict[str, bool] = {}  # whether each one's answer was blank, or no change
         self._baseline_use: _Use | None = None
         # Until a candidate shows that an update is more than rounding, none need make it.
         self._is_update_real = False
@@ -119,16 +131,21 @@ class Checker:
     def validate(self, plan: Plan) -> None:
         """Refuse a reference that no run of this plan could match."""
         if self.expected is None or self._source != "reference":
+            if plan.results and not plan.undeclared:
+                check_lengths(self._options, len(plan.results))
             return
         declared, given = len(plan.results), len(self.expected)
+        if self._options.compare and given:  # which alone knows what its reference stands for
+            return
         if not declared <= given <= declared + len(plan.undeclared) or not given:
             raise ValueError(
                 f"reference has {given} arrays, but the kernel has {declared} outputs and inouts"
             )
+        check_lengths(self._options, given)
         if given == declared:
             for index, expected in zip(plan.results, self.expected.arrays, strict=True):
                 slot = plan.slots[index]
-                if not _fits(expected.shape, slot.shape):
+                if not fits(expected.shape, slot.shape):
                     raise ValueError(
                         f"reference has shape {expected.shape}, but {slot.label} has {slot.shape}"
                     )
@@ -145,6 +162,7 @@ class Checker:
                 if as_outputs:
                     outcome = runner.check(program, attempt, as_outputs)
             seconds.append(outcome.seconds)
+            self.is_idle[who] = outcome.is_idle
             use = self._uses[who] = _Use.of(program.plan, outcome.changed)
             if label := self._baseline_use and use.misplaced(self._baseline_use):
                 raise TrialFailure("memory_error", f"it wrote {label}, and the baseline does not")
@@ -186,7 +204,7 @@ class Checker:
 
     def _in_order(self, program: Program, outcome: Outcome) -> Sequence[int]:
         declared = program.plan.results
-        if declared and len(self.expected or declared) == len(declared):
+        if declared and (not outcome.changed or len(self.expected or declared) == len(declared)):
             return declared
         # Results may be declared by one kernel of a list, and inferred for another.
         return sorted(outcome.written)
@@ -203,12 +221,21 @@ class Checker:
         for vote in sorted(self._votes, key=_standing, reverse=True):
             if not use.misplaced(vote.use) and not results.difference(vote.answer):
                 return vote
-        self._votes.append(_Vote(results.runner.save(results.program, results.slots), use))
+        answer = results.runner.save(results.program, results.slots)
+        if self._options.compare and (problem := results.difference(answer)):
+            raise TrialFailure("wrong_result", f"even against its own answer, {problem}")
+        self._votes.append(_Vote(answer, use))
         return self._votes[-1]
 
     def _compare(self, results: _Results, expected: Answer) -> None:
         plan = results.program.plan
         labels = [plan.slots[index].label for index in results.slots]
+        if self._options.compare and (
+            len(labels) == len(expected) or (labels and not plan.undeclared)
+        ):
+            if problem := results.difference(expected, is_trusted=True):
+                raise TrialFailure("wrong_result", f"against the {self._source}, {problem}")
+            return
         if len(labels) != len(expected):
             changed = ", ".join(labels) or "no array"
             message = f"it changed {changed}, but the {self._source} has {len(expected)} results"
@@ -272,7 +299,8 @@ def saved(reference: Any) -> Answer | None:
     if callable(reference) and not is_array(reference):
         reference = reference()
     if isinstance(reference, tuple):
-        parts = [part for item in reference for part in list(arrays_in(item)) or [item]]
+        given = (item for item in reference if item is not None)  # as among the roles
+        parts = [part for item in given for part in list(arrays_in(item)) or [item]]
     else:
         parts = list(arrays_in(reference)) or [reference]
     file, copies = SharedFile(), []
@@ -292,10 +320,3 @@ def _digest(array: Snapshot) -> str:
     for piece in array:
         hasher.update(piece.tobytes())
     return hasher.hexdigest()
-
-
-def _fits(expected: tuple[int, ...], shape: tuple[int, ...]) -> bool:
-    """A flat or scalar reference may stand for an output of the same size, and the reverse."""
-    squeezed = [[n for n in extents if n != 1] for extents in (expected, shape)]
-    is_flat = min(len(expected), len(shape)) <= 1 and math.prod(expected) == math.prod(shape)
-    return is_flat or squeezed[0] == squeezed[1]

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,10 +10,10 @@ import numpy as np
 
 from ..arrays import float_info, is_foreign, is_inexact, library_of
 from .pieces import Piece, pieces, start_of
+from .sizes import Sizes, as_float, size_of
 from .tolerance import Tolerance
 
-_SHORTEST_AXIS = 16
-_MEDIAN_SAMPLE, _UPDATE_SAMPLE = 100_003, 10_007
+_UPDATE_SAMPLE = 10_007
 _ROUNDINGS, _SKIPPED_RUN = 8, 8
 _TF32_ATOL = 1.5
 _SKIPPED = "they are exactly zero or unchanged, as if skipped; set rtol if that is right"
@@ -38,84 +39,43 @@ class Expected:
 
     def __init__(self, source: Any, dtype: np.dtype, library: Any = np) -> None:
         self.shape: tuple[int, ...] = source.shape
-        self._source, self._library, self._resident = source, library, None
+        self._source, self._resident = source, None
         # The output cannot be closer than its own type allows.
         is_narrowed = is_inexact(dtype) and (source.dtype.kind != "c" or dtype.kind == "c")
         self._dtype = (dtype if is_narrowed else source.dtype).newbyteorder("=")
+        self.sizes = Sizes(self.shape, functools.partial(_sizes, source, self._dtype), library)
         if library is not np:
             resident = library.empty(self.shape, _storage(self._dtype))
             for piece in pieces(self.shape, library):
-                resident[piece] = library.asarray(self._narrowed(piece))
+                resident[piece] = library.asarray(_narrowed(source, self._dtype, piece))
             self._resident = resident
 
     def __getitem__(self, piece: Piece) -> Any:
-        held = self._narrowed(piece) if self._resident is None else self._resident[piece]
-        return _decoded(held, self._dtype)
-
-    def size_in(self, values: Any) -> Any:
-        size = abs(_as_float(values))
-        return self._library.where(self._library.isfinite(size), size, size.dtype.type(0))
-
-    def typical_size(self, piece: Piece) -> Any:
-        """The scale of the rounding error in sums that cancel.
-
-        It is the smallest of the means along each long axis, so that neither one huge value nor
-        a few huge rows excuse errors elsewhere. With fewer than two long axes it is the median.
-        """
-        median, means, _ = self.scale
-        lines = [mean[_across(piece, axis)] for axis, mean in means.items()]
-        return functools.reduce(self._library.minimum, lines) if lines else median
-
-    @functools.cached_property
-    def scale(self) -> tuple[float, dict[int, Any], float]:
-        """The median size of the values that are not zero, and their means along each long axis.
-
-        And from 0 to 1, how far the sizes scatter, as they do where sums cancel.
-        """
-        library, shape = self._library, self.shape
-        axes = [axis for axis, extent in enumerate(shape) if extent >= _SHORTEST_AXIS]
-        lines = {a: (*shape[:a], 1, *shape[a + 1 :]) for a in axes if len(axes) > 1}
-        sums = {axis: library.zeros(lines[axis], np.float64) for axis in lines}
-        counts = {axis: library.zeros(lines[axis], np.int64) for axis in lines}
-        total = 0
-        for piece in pieces(shape, library):
-            size = self.size_in(self[piece])
-            is_some = size > 0
-            total += int(is_some.sum())
-            for axis in lines:
-                line = _across(piece, axis)
-                sums[axis][line] += size.sum(axis, dtype=np.float64, keepdims=True)
-                counts[axis][line] += is_some.sum(axis, keepdims=True)
-        if not total:
-            return 0.0, {}, 1.0
-        step, seen, sample = max(1, total // _MEDIAN_SAMPLE), 0, []
-        for piece in pieces(shape, library):
-            size = self.size_in(self[piece])
-            nonzero = size[size > 0]
-            sample.append(nonzero[-seen % step :: step].copy())
-            seen += len(nonzero)
-        ordered = library.sort(library.concatenate(sample))
-        median = float(ordered[(len(ordered) - 1) // 2]) / 2 + float(ordered[len(ordered) // 2]) / 2
-        middle_half = float(ordered[len(ordered) * 3 // 4] - ordered[len(ordered) // 4])
-        # A line with only a few values says nothing: they may be the ones that cancelled.
-        means = {
-            axis: library.where(counts[axis] > 3, sums[axis] / counts[axis], median).astype(
-                size.dtype
-            )
-            for axis in lines
-        }
-        return median, means, min(1.0, middle_half / median) if total > _SHORTEST_AXIS else 1.0
-
-    def _narrowed(self, piece: Piece) -> np.ndarray:
-        with np.errstate(all="ignore"):
-            return self._source[piece].astype(self._dtype, copy=False).view(_storage(self._dtype))
+        if self._resident is None:
+            return _decoded(_narrowed(self._source, self._dtype, piece), self._dtype)
+        return _decoded(self._resident[piece], self._dtype)
 
 
 def mismatch(
-    got: Values, expected: Expected, tolerance: Tolerance, before: Values | None = None
+    got: Values,
+    expected: Expected,
+    tolerance: Tolerance,
+    before: Values | None = None,
+    swings: Any = None,
 ) -> str | None:
-    """What is wrong with `got`, or None. `before` is what an array held that is updated."""
+    """What is wrong with `got`, or None. `before` is what an array held that is updated.
+
+    `swings` has the size of the terms that each value is the sum of, or one number for all.
+    """
     library, shape = library_of(got.data), expected.shape
+
+    def scale(piece: Piece, size: Any, by_scatter: bool = False) -> Any:
+        typical = expected.sizes.typical(piece, size, by_scatter)
+        if swings is None:
+            return typical
+        cancelled = (swings if isinstance(swings, float) else swings[piece]) - size
+        return library.maximum(typical, library.minimum(cancelled, expected.sizes.largest(piece)))
+
     wrong = _Tally(got, expected)
     # A small update or a faint tail may lie within the tolerance, and must still be computed.
     idle = [] if not tolerance.is_default else [None] if before is None else [None, before]
@@ -131,17 +91,22 @@ def mismatch(
             if tolerance.rtol or tolerance.atol:
                 for run in skipped:
                     run.look_at(piece, ours, differs)
-                atol = tolerance.atol
+                atol, size = tolerance.atol, size_of(theirs)
                 if atol is None:
                     # TF32's is wide enough to hide a lost term, so it is given only where needed.
-                    share = _TF32_ATOL * expected.scale[2] if tolerance.is_tf32 else 1.0
-                    atol = share * tolerance.rtol * expected.typical_size(piece) + _floor(got.dtype)
-                error = abs(_as_float(ours) - _as_float(theirs))
-                differs &= ~(error <= atol + tolerance.rtol * expected.size_in(theirs))
+                    share = tolerance.rtol * (_TF32_ATOL if tolerance.is_tf32 else 1.0)
+                    atol = share * scale(piece, size, tolerance.is_tf32) + _floor(got.dtype)
+                differs &= ~(_distance(ours, theirs) <= atol + tolerance.rtol * size)
             wrong.add(piece, differs)
         if wrong.count:
             return wrong.describe(f"rtol {tolerance.rtol:g}")
-        return next(filter(None, (run.describe() for run in skipped)), None)
+        return next(filter(None, (run.describe(scale) for run in skipped)), None)
+
+
+def has_values(values: Values) -> bool:
+    """Any but zeros and NaNs."""
+    parts = (values[piece] for piece in pieces(values.data.shape, library_of(values.data)))
+    return any(((part != 0) & (part == part)).any() for part in parts)
 
 
 def makes_update(got: Values, expected: Expected, before: Values) -> bool:
@@ -150,7 +115,7 @@ def makes_update(got: Values, expected: Expected, before: Values) -> bool:
     left = due = 0.0
     with np.errstate(all="ignore"):
         for piece in pieces(expected.shape, library):
-            sample = (_as_float(a[piece].reshape(-1)[::step]) for a in (got, before, expected))
+            sample = (as_float(a[piece].reshape(-1)[::step]) for a in (got, before, expected))
             after, start, wanted = sample
             left += float(library.nansum(abs(after - wanted), dtype=np.float64))
             due += float(library.nansum(abs(start - wanted), dtype=np.float64))
@@ -192,16 +157,16 @@ class _Skipped:
     def look_at(self, piece: Piece, ours: Any, differs: Any) -> None:
         self._is_suspect = self._is_suspect or bool(((ours == self._idle(piece)) & differs).any())
 
-    def describe(self) -> str | None:
+    def describe(self, scale: Callable[[Piece, Any], Any]) -> str | None:
         if not self._is_suspect:
             return None
         got, expected, library = self._got, self._expected, library_of(self._got.data)
         tally, all_due, has_run = _Tally(got, expected), 0, False
         recent = library.zeros(0, bool)  # of the last values that were due, whether each was missed
         for piece in pieces(expected.shape, library):
-            idle = self._idle(piece)
-            rounding = _ROUNDINGS * self._eps * library.maximum(abs(idle), expected.scale[0])
-            is_due, is_idle = abs(expected[piece] - idle) > rounding, got[piece] == idle
+            idle, wanted = self._idle(piece), expected[piece]
+            size = library.maximum(abs(idle), scale(piece, size_of(wanted)))
+            is_due, is_idle = abs(wanted - idle) > _ROUNDINGS * self._eps * size, got[piece] == idle
             tally.add(piece, is_due & is_idle)
             missed = is_idle[is_due]
             all_due += len(missed)
@@ -215,8 +180,22 @@ class _Skipped:
         return np.float32(0) if self._before is None else self._before[piece]
 
 
-def _across(piece: Piece, axis: int) -> Piece:
-    return (*piece[:axis], slice(0, 1), *piece[axis + 1 :])
+def _narrowed(source: Any, dtype: np.dtype, piece: Piece) -> np.ndarray:
+    with np.errstate(all="ignore"):
+        return source[piece].astype(dtype, copy=False).view(_storage(dtype))
+
+
+def _sizes(source: Any, dtype: np.dtype, piece: Piece) -> np.ndarray:
+    return size_of(_decoded(_narrowed(source, dtype, piece), dtype))
+
+
+def _distance(ours: Any, theirs: Any) -> Any:
+    if ours.dtype == theirs.dtype and ours.dtype.kind in "iu":  # floats would round the wide ones
+        library, unsigned = library_of(ours), f"u{ours.dtype.itemsize}"
+        return as_float(
+            (library.maximum(ours, theirs) - library.minimum(ours, theirs)).view(unsigned)
+        )
+    return abs(as_float(ours) - as_float(theirs))
 
 
 def _floor(dtype: np.dtype) -> float:
@@ -240,7 +219,3 @@ def _meanings(dtype: np.dtype) -> np.ndarray:
     patterns = np.arange(256**dtype.itemsize).astype(_storage(dtype))
     with np.errstate(all="ignore"):
         return patterns.view(dtype).astype(np.float32)
-
-
-def _as_float(values: Any) -> Any:
-    return values if values.dtype.kind in "fc" else values.astype(np.float64)

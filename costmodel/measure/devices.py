@@ -186,6 +186,11 @@ class Gpu:
             return self._cupy.empty(size, np.uint8)
 
 
+def host_tensor(array: np.ndarray) -> Any:
+    slot = Slot(0, 0, array.shape, array.strides, array.dtype, True, "")
+    return _as_tensor(array.view(_for_torch(slot).dtype), slot, "cpu")
+
+
 def _for_torch(slot: Slot) -> Slot:
     """Libraries cannot hand each other types like bfloat16, so those go as integers."""
     is_plain = not is_foreign(slot.dtype)

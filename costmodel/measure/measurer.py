@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 from ..backends.survey import record_for
-from ..errors import OutOfBudget, TrialFailure
+from ..errors import OutOfBudget, TrialFailure, refuse_if_disk_is_full
 from ..options import Options
 from ..processes import ProcessGroup
 from . import provenance
@@ -107,7 +107,7 @@ class Measurer:
             self._check(self.checker, trial, program, attempts)
             if as_winner:
                 self._check_further(trial, program.job)
-            return trial
+            return self._with_idleness(trial)
 
         return self._attempt(trial, step)
 
@@ -147,6 +147,7 @@ class Measurer:
         return self._programs.pop(trial.key, None)
 
     def reject(self, trial: Trial, failure: TrialFailure) -> Trial:
+        refuse_if_disk_is_full(failure)
         self.checker.withdraw(trial.key)
         program = self.forget(trial)
         return failed(trial, with_advice(failure, program.job) if program else failure)
@@ -161,6 +162,7 @@ class Measurer:
 
     def _check_and_time(self, passed: Sequence[Trial], trial: Trial, program: Program) -> Trial:
         guess_s = self._check(self.checker, trial, program, FIRST_CHECKS)
+        trial = self._with_idleness(trial)
         for other in passed:
             if other.details.get("launch") == trial.details["launch"]:
                 return timed(trial, timing_of(other))
@@ -172,6 +174,10 @@ class Measurer:
     ) -> float:
         with self._stopwatch("check"):
             return checker.check(self._runner, program, trial.key, attempts)
+
+    def _with_idleness(self, trial: Trial) -> Trial:
+        is_idle = self.checker.is_idle[trial.key]
+        return noted(trial, idle=is_idle) if is_idle or "idle" in trial.details else trial
 
     def _time(self, guess_s: float, best_s: float, trial: Trial, program: Program) -> Trial:
         with self._stopwatch("timing"):

@@ -87,3 +87,10 @@ class Plan:
             for index, region in enumerate(self.regions)
         ]
         return replace(self, regions=tuple(regions))
+
+
+def fits(expected: tuple[int, ...], shape: tuple[int, ...]) -> bool:
+    """A flat or scalar reference may stand for an output of the same size, and the reverse."""
+    squeezed = [[n for n in extents if n != 1] for extents in (expected, shape)]
+    is_flat = min(len(expected), len(shape)) <= 1 and math.prod(expected) == math.prod(shape)
+    return is_flat or squeezed[0] == squeezed[1]

@@ -22,7 +22,10 @@ def toolchain_of(kernels: Iterable[Kernel]) -> dict[str, str]:
 def contract_of(job: Job, options: Options, uses_tf32: bool = False) -> dict[str, Any]:
     """What its answers are held to, as the result and the store tell it."""
     written = [job.plan.slots[index].dtype for index in job.plan.results or job.plan.undeclared]
-    rtols = {dtype.name: tolerance_for(options, dtype, tf32=uses_tf32).rtol for dtype in written}
+    rtols: dict[str, float] = {}
+    for at, dtype in enumerate(() if options.compare else written):
+        rtol = tolerance_for(options, dtype, tf32=uses_tf32, position=at, among=written).rtol
+        rtols[dtype.name] = max(rtol, rtols.get(dtype.name, 0.0))
     told = options.contract | {"rtol_by_dtype": rtols} | ({"tf32": True} if uses_tf32 else {})
     return told if options.isolate else told | {"guard_zones": False}
 

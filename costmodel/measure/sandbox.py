@@ -2,18 +2,20 @@
 
 import contextlib
 import ctypes
+import functools
 import gc
+import math
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..arrays import library_of
+from ..arrays import is_inexact, library_of
 from ..backends import Kernel, Launch
 from ..processes import SharedFile
 from ..values import digest
-from .comparison import Expected, Values, makes_update, mismatch
+from .comparison import Expected, Values, has_values, makes_update, mismatch
 from .devices import Device
 from .pieces import digest_of, first_difference
 from .plan import Plan
@@ -29,6 +31,7 @@ class Outcome:
     written: tuple[int, ...]  # the slots of its results
     changed: tuple[int, ...]  # the undeclared ones among them
     seconds: float
+    is_idle: bool  # whether its results are zeros and NaNs, or as they were
 
 
 @dataclass(frozen=True)
@@ -92,7 +95,8 @@ class Sandbox(ABC):
             (i, str(plan.slots[i].dtype), plan.slots[i].shape, digest_of(self._after(loaded, i)))
             for i in written
         ]
-        return Outcome(digest(parts), written, tuple(changed), seconds)
+        is_idle = not any(self._shows_work(loaded, index) for index in written)
+        return Outcome(digest(parts), written, tuple(changed), seconds, is_idle)
 
     def sample(self, key: int, count: int, batch: int) -> Samples:
         """`count` times, each the mean of `batch` launches, or of one if it works in place."""
@@ -119,7 +123,16 @@ class Sandbox(ABC):
         loaded = self._loaded[key]
         got, expected = self._operands(loaded, answer, question)
         before = self._initial(loaded, question.slot) if question.must_update else None
-        return mismatch(got, expected, question.tolerance, before)
+        tolerance = question.tolerance
+        judge = functools.partial(mismatch, got, expected, tolerance, before)
+        problem = judge()
+        may_cancel = tolerance.atol is None and tolerance.rtol and is_inexact(got.dtype)
+        if not problem or not may_cancel or question.is_initial or judge(math.inf):
+            return problem
+        # Small values among large ones may be real, or what rounding left of terms that cancel.
+        swings = self._swings(loaded, question.slot)
+        problem = problem if swings is None else judge(swings)
+        return problem and f"{problem}; if errors of that size are only rounding, give atol"
 
     def makes_update(self, key: int, answer: str, question: Question) -> bool:
         loaded = self._loaded[key]
@@ -160,6 +173,10 @@ class Sandbox(ABC):
     def _after(self, loaded: Loaded, index: int) -> Any:
         """The words that the last checked launch left in this slot."""
 
+    def _swings(self, loaded: Loaded, index: int) -> Any:
+        """The size of the terms in each value of a result, or None if that cannot be measured."""
+        return None
+
     def _lent(self, loaded: Loaded) -> contextlib.AbstractContextManager[None]:
         """Within it, the candidate may be launched."""
         return contextlib.nullcontext()
@@ -172,6 +189,13 @@ class Sandbox(ABC):
             loaded.has_run = True
             # A kernel that changes the rounding mode must not spoil the next one's answer.
             self._libm.fesetenv(self._float_state)
+
+    def _shows_work(self, loaded: Loaded, index: int) -> bool:
+        words = self._after(loaded, index)
+        is_updated = index in loaded.plan.in_place
+        if is_updated and first_difference(words, self._before(loaded, index)) is None:
+            return False
+        return has_values(Values.in_words(words, loaded.plan.slots[index].dtype))
 
     def _operands(self, loaded: Loaded, answer: str, question: Question) -> tuple[Values, Expected]:
         index, slot = question.slot, loaded.plan.slots[question.slot]

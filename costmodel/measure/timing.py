@@ -139,14 +139,14 @@ class Finalist:
         scale = fair_s / estimate(self.times).median
         return [seconds * scale for seconds in self.times]
 
-    def beats(self, other: "Finalist") -> bool:
+    def beats(self, other: "Finalist", margin: float = TIE) -> bool:
         """Whether it is faster beyond the noise."""
         if min(len(self.times), len(other.times)) < 3:
             return False
         lead = ratio(other.times, self.times)
         if min(len(self.times), len(other.times)) < _FEWEST_TURNS:
-            return lead.low > _BEATEN
-        return lead.low > 1 and lead.median > 1 + TIE
+            return lead.low > max(_BEATEN, 1 + margin)
+        return lead.low > 1 and lead.median > 1 + margin
 
 
 def fastest(finalists: Sequence[Finalist]) -> Finalist:

@@ -1,6 +1,8 @@
 """How close an answer must be."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -23,16 +25,44 @@ class Tolerance:
     is_tf32: bool = False
 
 
-def tolerance_for(options: Options, *dtypes: np.dtype, tf32: bool = False) -> Tolerance:
-    """For an output's dtype, loosened if the reference's, or the arithmetic, is coarser."""
+def tolerance_for(
+    options: Options,
+    *dtypes: np.dtype,
+    tf32: bool = False,
+    position: int = 0,
+    among: Sequence[np.dtype] = (),
+) -> Tolerance:
+    """For an output's dtype, loosened if the reference's, or the arithmetic, is coarser.
+
+    It is at `position` among outputs of the dtypes in `among`.
+    """
+    own_rtol, own_atol = (_entry(given, position) for given in (options.rtol, options.atol))
+    is_index = not is_inexact(dtypes[0]) and any(map(is_inexact, among))
+    if is_index and not isinstance(options.rtol, list):
+        own_rtol = None
     rtol = max(map(_default_rtol, dtypes)) if is_inexact(dtypes[0]) else 0.0
     eps = max(map(_eps, dtypes))
     if tf32 := tf32 and dtypes[0] == np.float32 and rtol < _TF32_RTOL:
         rtol, eps = _TF32_RTOL, _TF32_EPS
-    if options.exact or options.rtol is not None:
-        rtol = options.rtol or 0.0
-    is_default = options.rtol is None and options.atol is None
-    return Tolerance(rtol, options.atol, eps, is_default, tf32 and is_default)
+    if options.exact or own_rtol is not None:
+        rtol = own_rtol or 0.0
+    is_default = own_rtol is None and own_atol is None
+    return Tolerance(rtol, own_atol, eps, is_default, tf32 and is_default)
+
+
+def check_lengths(options: Options, outputs: int) -> None:
+    for name, given in ("rtol", options.rtol), ("atol", options.atol):
+        if isinstance(given, list) and len(given) != outputs:
+            raise ValueError(
+                f"{name} has {len(given)} entries, but there are {outputs} outputs and inouts; "
+                "give one number, or one for each"
+            )
+
+
+def _entry(given: Any, position: int) -> float | None:
+    if not isinstance(given, list):
+        return given
+    return given[position] if position < len(given) else None
 
 
 def _default_rtol(dtype: np.dtype) -> float:

@@ -1,8 +1,8 @@
 """Spaces of configs, their constraints and groups, and templates that declare them."""
 
-from .candidates import Candidates, as_list, candidates_of, first_guesses
+from .candidates import Candidates, candidates_of, first_guesses
 from .config import Config, config_id
-from .space import Space
+from .space import Space, as_list
 
 __all__ = [
     "Candidates",

@@ -8,22 +8,35 @@ import numpy as np
 from ..columns import ABSENT, Table
 from ..targets import Target
 from ..values import fields_of, normalise_fields, to_json
-from .constraints import Counts
+from . import budget
+from .constraints import Counts, Sieve
 from .pool import Pool, is_pooled
-from .space import Space, limited
+from .product import Product
+from .space import Space, as_list
 
 _GUESSES = 64
+_POOL_ROUND = 5000  # configs that a pool puts to the constraints for one ask
 
 
 class Listed:
-    """Candidates that are few enough to list."""
+    """Candidates that are few enough to list; or if `most` is given, the legal ones of a sample."""
 
     def __init__(
-        self, space: Space | Iterable[Any], shape: Mapping[str, Any] | None, target: Target | None
+        self,
+        space: Space | Iterable[Any],
+        shape: Mapping[str, Any] | None,
+        target: Target | None,
+        most: int | None = None,
+        seed: int = 0,
     ) -> None:
         self.config: Callable[[int], Any]  # gives back the caller's own object
+        self._unlisted: tuple[Product, Sieve] | None = None
         if isinstance(space, Space):
-            rows, self.counts = space.definition.listed(shape, target)
+            if most is None:
+                rows, self.counts = space.definition.listed(shape, target)
+            else:
+                self._unlisted = space.definition.product, space.definition.sieve(shape, target)
+                rows, self.counts = budget.sampled(*self._unlisted, most, seed)
             if not len(rows):
                 raise ValueError(self.counts.emptiness())
             self.table = space.definition.product.table(rows)
@@ -45,8 +58,12 @@ class Listed:
 
     def own(self, config: Any) -> Any:
         """The caller's own object for a config, or None if it is not legal."""
-        index = self.index(config)
-        return None if index is None else self.config(index)
+        if (index := self.index(config)) is not None or not self._unlisted:
+            return None if index is None else self.config(index)
+        product, sieve = self._unlisted
+        row = product.row_of(normalise_fields(config))
+        is_legal = row is not None and sieve.verdicts(product, row[None])[0] < 0
+        return product.config(row.tolist()) if row is not None and is_legal else None
 
     def index(self, config: Any) -> int | None:
         fields = normalise_fields(config)
@@ -69,28 +86,24 @@ def candidates_of(
     shape: Mapping[str, Any] | None,
     target: Target | None,
     seed: int = 0,
+    budget_s: float | None = None,
 ) -> Candidates:
-    if isinstance(space, Space) and is_pooled(space):
-        return Pool(space, shape, target, seed)
-    return Listed(space, shape, target)
+    if not isinstance(space, Space):
+        return Listed(space, shape, target)
+    product, sieve = space.definition.product, space.definition.sieve(shape, target)
+    most = budget.affordable(product, sieve, budget.allowance_s(budget_s))
+    if is_pooled(space) and most >= min(product.size, _POOL_ROUND):
+        return Pool(space, shape, target, seed, most)
+    return Listed(space, shape, target, None if product.size <= most else int(most), seed)
 
 
-def as_list(space: Iterable[Any]) -> list[Any]:
-    if isinstance(space, Mapping):
-        raise TypeError("space is a mapping; wrap it, as in costmodel.Space({'tile': [16, 32]})")
-    if isinstance(space, str | bytes) or not isinstance(space, Iterable):
-        raise TypeError(f"space must be a costmodel.Space or a sequence of configs, not {space!r}")
-    configs = limited(space, "the space")
-    if not configs:
-        raise ValueError("the space is empty: it has no configs")
-    return configs
-
-
-def first_guesses(space: Space | list[Any], shape: Mapping[str, Any] | None) -> Iterable[Any]:
+def first_guesses(
+    space: Space | list[Any], shape: Mapping[str, Any] | None, budget_s: float | None = None
+) -> Iterable[Any]:
     """Configs to show a factory before the target is known: the first, then some all over."""
     if isinstance(space, list):
         return _some(space.__getitem__, len(space))
-    found = candidates_of(space, shape, None)
+    found = candidates_of(space, shape, None, 0, budget_s)
     return _some(
         found.config if isinstance(found, Listed) else found.sampled_config, found.table.rows
     )

@@ -51,7 +51,7 @@ class Counts:
         causes = "; ".join(f"{c.reason!r} removed {count}" for c, count in self.removed)
         if self.is_exact:
             return f"the space is empty: {causes}"
-        return f"no legal config was found; by an estimate from {_SAMPLE:,} random ones, {causes}"
+        return f"no legal config was found; by an estimate from random ones, {causes}"
 
 
 class Sieve:
@@ -85,13 +85,21 @@ class Sieve:
         verdicts = self.verdicts(product, rows)
         return rows[verdicts < 0], Counts(len(rows), self._tally(verdicts, len(rows)))
 
-    def counted(self, product: Product) -> tuple[Counts, list[tuple[list[int], np.ndarray]]]:
-        """Without listing the product. Also the legal rows of each set of columns tied together."""
+    def counted(
+        self, product: Product, most: float = math.inf
+    ) -> tuple[Counts, list[tuple[list[int], np.ndarray]]]:
+        """Without listing the product. Also the legal rows of each set of columns tied together.
+
+        It puts about `most` configs to the constraints, at the most.
+        """
         rng = np.random.default_rng(0)
-        if found := self._exactly(product, rng):
+        if found := self._exactly(product, rng, min(most / 4, _LARGEST_COUNTED)):
             return found
-        verdicts = self.verdicts(product, product.sample(_SAMPLE, rng))
-        return Counts(product.size, self._tally(verdicts, product.size), is_exact=False), []
+        verdicts = self.verdicts(product, product.sample(int(min(most, _SAMPLE)), rng))
+        return self.estimate(verdicts, product.size), []
+
+    def estimate(self, verdicts: np.ndarray, total: int) -> Counts:
+        return Counts(total, self._tally(verdicts, total), is_exact=False)
 
     def _tally(self, verdicts: np.ndarray, total: int) -> list[tuple[Constraint, int]]:
         counts = np.bincount(verdicts + 1, minlength=len(self.constraints) + 1)
@@ -99,14 +107,14 @@ class Sieve:
         return [(c, ends[i + 1] - ends[i]) for i, c in enumerate(self.constraints)]
 
     def _exactly(
-        self, product: Product, rng: np.random.Generator
+        self, product: Product, rng: np.random.Generator, most: float
     ) -> tuple[Counts, list[tuple[list[int], np.ndarray]]] | None:
         """Constraints that read different parameters are independent, so their counts multiply."""
         reads: list[frozenset[str]] = [frozenset()] * len(self.constraints)
         while True:
             parts = []
             for names, members in _tied_together(reads):
-                if (part := product.part(names)).size > _LARGEST_COUNTED:
+                if (part := product.part(names)).size > most:
                     return None
                 rows = product.sample(part.size, rng)
                 rows[:, product.columns(names)] = part.rows()

@@ -1,6 +1,7 @@
 """What a search could have tried, and what it did try."""
 
 import collections
+import itertools
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -126,7 +127,8 @@ def _dimension(
     covered = [value for value in legal if to_json(value) in tried]
     coverage, warning = len(covered) / len(legal) if legal else 1.0, None
     if coverage < _LOW_COVERAGE:
-        unknown = [value for value in legal if to_json(value) not in tried | known]
+        met = tried | known
+        unknown = [value for value in legal if to_json(value) not in met]
         warning = f"{name}: {coverage:.0%} of its values were tried. "
         if len(unknown) <= _LOW_COVERAGE * len(legal):
             warning += (
@@ -152,5 +154,5 @@ def _dimension(
 
 
 def _some(values: Iterable[Any]) -> str:
-    texts = list(map(to_json, values))
+    texts = list(map(to_json, itertools.islice(values, _SHOWN + 1)))
     return ", ".join(texts[:_SHOWN]) + (", ..." if len(texts) > _SHOWN else "")

@@ -1,5 +1,6 @@
 """A space that is never listed, because it is huge or is tuned group by group."""
 
+import math
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
@@ -39,11 +40,16 @@ class Pool:
     """Configs get their numbers as they are met. `table` is only a sample."""
 
     def __init__(
-        self, space: Space, shape: Mapping[str, Any] | None, target: Target | None, seed: int
+        self,
+        space: Space,
+        shape: Mapping[str, Any] | None,
+        target: Target | None,
+        seed: int,
+        most: float = math.inf,
     ) -> None:
         self.product, self.groups = space.definition.product, groups_of(space)
         self._sieve, self._rng = space.definition.sieve(shape, target), np.random.default_rng(seed)
-        self.counts, self._tied = self._sieve.counted(self.product)
+        self.counts, self._tied = self._sieve.counted(self.product, most)
         self.met: list[np.ndarray] = []
         self._numbers: dict[bytes, int] = {}
         if self.counts.is_exact and not self.counts.legal:

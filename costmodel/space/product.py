@@ -78,10 +78,9 @@ class Product:
         return rows
 
     def configs(self, rows: np.ndarray, kind: type = Config) -> Iterator[Any]:
-        pairs = [[*((name, v) for v in p.values), None] for name, p in self.parameters.items()]
         for start in range(0, len(rows), _CHUNK):
             codes = rows[start : start + _CHUNK].T.tolist()
-            columns = (map(own.__getitem__, c) for own, c in zip(pairs, codes, strict=True))
+            columns = (map(own.__getitem__, c) for own, c in zip(self._pairs, codes, strict=True))
             yield from (kind(filter(None, row)) for row in zip(*columns, strict=True))
 
     def config(self, row: Sequence[int]) -> Config:
@@ -118,6 +117,10 @@ class Product:
 
     def columns(self, names: Collection[str]) -> list[int]:
         return [position for name, position in self._at.items() if name in names]
+
+    @functools.cached_property
+    def _pairs(self) -> list[list[Any]]:
+        return [[*((name, v) for v in p.values), None] for name, p in self.parameters.items()]
 
     def _root(self, name: str) -> str:
         parent = self.parameters[name].parent

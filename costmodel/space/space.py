@@ -179,6 +179,17 @@ def distinct_values(name: str, values: Iterable[Any]) -> list[Any]:
     return list(distinct.values())
 
 
+def as_list(space: Iterable[Any]) -> list[Any]:
+    if isinstance(space, Mapping):
+        raise TypeError("space is a mapping; wrap it, as in costmodel.Space({'tile': [16, 32]})")
+    if isinstance(space, str | bytes) or not isinstance(space, Iterable):
+        raise TypeError(f"space must be a costmodel.Space or a sequence of configs, not {space!r}")
+    configs = limited(space, "the space")
+    if not configs:
+        raise ValueError("the space is empty: it has no configs")
+    return configs
+
+
 def limited(items: Iterable[Any], what: str) -> list[Any]:
     listed = list(itertools.islice(items, LONGEST_LIST + 1))
     if len(listed) > LONGEST_LIST:

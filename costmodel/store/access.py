@@ -29,6 +29,7 @@ class StoreAccess:
         self.path = store_path(store)
         self._is_strict = is_strict  # then a failure is an error after all
         self._has_warned = False
+        self._unwritten: list[Callable[[Store], object]] = []
 
     def read(self, query: Callable[[Store], T]) -> T | None:
         if self.path is None or not os.path.exists(self.path):
@@ -36,8 +37,15 @@ class StoreAccess:
         return self._use(self.path, query, create=False)
 
     def write(self, change: Callable[[Store], object]) -> None:
+        """A change that fails is tried again before each later one, since room may be made."""
         if self.path is not None:
-            self._use(self.path, change, create=True)
+            self._unwritten.append(change)
+            self._use(self.path, self._catch_up, create=True)
+
+    def _catch_up(self, store: Store) -> None:
+        while self._unwritten:
+            self._unwritten[0](store)
+            del self._unwritten[0]
 
     def _use(self, path: Path, action: Callable[[Store], T], *, create: bool) -> T | None:
         try:
@@ -48,5 +56,8 @@ class StoreAccess:
                 raise
             if not self._has_warned:
                 self._has_warned = True
-                warn(f"{error}. The search goes on, but its trials may not be saved.")
+                warn(
+                    f"{error}. The search goes on, and its trials are saved if that is mended "
+                    "before it ends."
+                )
             return None

@@ -21,6 +21,7 @@ from .records import Problem, Run, StoredChoice, StoredWinner
 
 Mark = Sequence[Any]  # a trial's number in this store, and its id
 _OF_KERNEL = "(?1 IS NULL OR kernel = ?1)"
+_FAILED_WRITES = ("SQLITE_IOERR_WRITE", "SQLITE_IOERR_SHMSIZE", "SQLITE_IOERR_TRUNCATE")
 _TIMES = np.dtype([("problem", "i8"), ("config", "i8"), ("seconds", "f8"), ("disturbed", "?")])
 
 
@@ -299,6 +300,17 @@ class Store:
                     found = (json.loads(config), seconds, (low, high), json.loads(details))
                     yield id, StoredWinner(problems[problem], *found, *rest)
 
+    def last_winner(self, problems: Iterable[int]) -> tuple[dict[str, Any], dict[str, Any]] | None:
+        """Its config and its details."""
+        query = (
+            "SELECT configs.config, details FROM winners "
+            "JOIN configs ON configs.id = winners.config "
+            "WHERE problem IN (SELECT value FROM json_each(?)) ORDER BY winners.id DESC LIMIT 1"
+        )
+        with self._errors():
+            row = self._connection.execute(query, (json.dumps(list(problems)),)).fetchone()
+            return row and (json.loads(row[0]), json.loads(row[1]))
+
     def _ids(
         self, problem: Problem, config: dict[str, Any], known: dict[str, int]
     ) -> tuple[int, int]:
@@ -332,7 +344,10 @@ class Store:
         try:
             yield
         except (sqlite3.Error, OSError, json.JSONDecodeError, UnicodeEncodeError) as error:
-            raise StoreError(f"the store {self.path} cannot be used: {error}") from error
+            # SQLite calls it an I/O error where the room runs out beside the database itself.
+            is_write = getattr(error, "sqlite_errorname", "") in _FAILED_WRITES
+            cause = f"{error}{'; the disk may be full' * is_write}"
+            raise StoreError(f"the store {self.path} cannot be used: {cause}") from error
 
 
 def _problem(kernel: str, target: str, properties: str, shape: str, context: str) -> Problem:

@@ -9,6 +9,7 @@ from ..errors import StoreError
 VERSION = 1
 _APPLICATION_ID = 0x434D444C
 _LOCK_TIMEOUT_S = 30
+_UNWRITABLE = ("SQLITE_READONLY", "SQLITE_CANTOPEN", "SQLITE_FULL", "SQLITE_IOERR_SHM")
 _TABLES = (
     """CREATE TABLE problems (
         id INTEGER PRIMARY KEY, key TEXT NOT NULL UNIQUE, kernel TEXT NOT NULL,
@@ -51,9 +52,9 @@ def connect(path: Path, *, create: bool) -> sqlite3.Connection:
     try:
         return _open(path, "mode=rwc" if create else "mode=rw", create)
     except sqlite3.OperationalError as error:
-        if create or not error.sqlite_errorname.startswith(("SQLITE_READONLY", "SQLITE_CANTOPEN")):
+        if create or not error.sqlite_errorname.startswith(_UNWRITABLE):
             raise
-        # Even a reader of a WAL database makes files beside it, which a read-only folder forbids.
+        # Even a reader of a WAL database makes files beside it, which takes leave and room.
         return _open(path, "immutable=1", create)
 
 

@@ -3,15 +3,19 @@
 import collections
 import dataclasses
 import logging
+import math
 import platform
 
 from ..errors import TuningError
+from ..measure.blindness import Inputs
 from ..measure.job import make_job
 from ..measure.measurer import Measurer
 from ..measure.provenance import contract_of
 from ..measure.runner import Program
 from ..measure.trial import Trial, timing_of
 from ..search import Ranker
+from ..space import members
+from ..space.candidates import Listed
 from ..space.coverage import report_on
 from ..store import StoredWinner
 from ..values import normalise_fields
@@ -25,6 +29,7 @@ _UNGUARDED = (
     "isolate=False: there were no guard zones, so a write outside the arrays with a role would "
     "have gone unseen"
 )
+_SAMPLED = "budget_s left time to rank only a random sample of {:,} of the {:,} configs"
 _TF32 = "{} uses TF32, so the default tolerance for float32 is wider"
 logger = logging.getLogger(__name__)
 
@@ -48,12 +53,21 @@ def conclude(
     program, time = measurer.program(trial), timing_of(trial).estimate
     job, measured = program.job, (time.median, (time.low, time.high))
     contract = contract_of(job, task.options, program.uses_tf32 or checker.answer.uses_tf32)
+    inputs = Inputs(job.kernels, is_lent=bool(job.remake))
+    if checker.method != "none" and (
+        note := inputs.blindness(trial.details.get("idle", False)).note
+    ):
+        notes = [*notes, note]
     notes = notes + [_UNCHECKED] * (checker.method == "none") + [_UNGUARDED] * bool(job.remake)
+    size = report.valid * (task.whole_size or report.total) // report.total
+    ranked = ranker.candidates.table.rows if isinstance(ranker.candidates, Listed) else report.valid
+    notes += [_SAMPLED.format(ranked, size)] * (ranked < size)
     if "tf32" in contract:
         notes += [_TF32.format("the winner" if program.uses_tf32 else "the answer it was held to")]
     if task.store.path:
         details = {**trial.details, "check": checker.method, "contract": contract}
         details |= {"python": platform.python_version(), "space": dataclasses.asdict(report)}
+        details |= {"baseline": log.baseline, "members": members.remember(ranker.candidates)}
         saved = replay.save(job, checker.answer.arrays)
         stored = StoredWinner(problem, normalise_fields(trial.config), *measured, details, saved)
         task.store.write(lambda store: store.add_winner(stored))
@@ -63,6 +77,7 @@ def conclude(
         task.factory(trial.config)  # it refills the caller's arrays, and did so last for another
     ties = [log.trials[key].config for key in best[1:] + [t for k in best for t in log.twins[k]]]
     why = "the baseline, which nothing beat" if trial is baseline else "the fastest in the retest"
+    why = "the stored winner, which nothing beat" if trial.key == log.incumbent else why
     logger.info("chose %s: %s, checked by %s", trial.config, why, checker.method)
     bare = dataclasses.replace(job, contents={}, remake=None, memory=())  # only what a launch needs
     return Result(
@@ -77,10 +92,10 @@ def conclude(
         name=problem.kernel,
         shape=problem.shape,
         target=problem.target,
-        space_size=report.valid,
+        space_size=size,
         space_report=report,
         notes=notes,
-        headroom=ranker.headroom(),
+        headroom=ranker.headroom() if ranked == size else math.inf,
     )
 
 

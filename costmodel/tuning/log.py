@@ -26,6 +26,8 @@ class TrialLog:
         self.trials: dict[str, Trial] = {}
         self.twins: dict[str, list[str]] = {}  # for each trial that is no twin itself
         self.baseline: str | None = None
+        self.incumbent: str | None = None
+        self.favoured: list[str] = []  # those of the two that win a tie, in that order
         self.problem, self._store = task.problem, task.store
         self._count_votes, self._ranker = outvoted, ranker
         self._measured: dict[str, Trial] = {}  # before the vote, which may turn again
@@ -55,6 +57,10 @@ class TrialLog:
             if changed in self._measured:
                 self._update(changed)
         return self.trials[key]
+
+    def original(self, key: str) -> str:
+        """The trial that it is a twin of, or itself."""
+        return next((first for first, twins in self.twins.items() if key in twins), key)
 
     def mark_disturbed(self, was_slow: Callable[[Trial], bool]) -> None:
         """Only after the last trial is it known how fast the device usually is."""

@@ -8,6 +8,7 @@ from typing import Any
 
 from ..backends import Kernel, shipping
 from ..errors import SetupError, StoreError, explain
+from ..measure.checker import UNCHECKED
 from ..measure.device_worker import DeviceWorker
 from ..measure.job import Job
 from ..measure.measurer import FIRST_CHECKS, Measurer
@@ -55,7 +56,12 @@ def reproduce(winner: StoredWinner) -> Reproduction:
     job = Job(kernels, plan, contents, [kernel.identity() for kernel in kernels], "")
     answer = Answer([Snapshot.of(array, file) for array in outputs], "tf32" in then["contract"])
     contract, here, now = winner.problem.context["contract"], DeviceWorker(plan.device), None
-    options = Options(**contract, reference=answer or None, timeout_s=then["timeout_s"])
+    # The user's own `compare` is not stored, and no tolerance can stand in for it.
+    answer = UNCHECKED if contract.get("compare") else answer
+    reference = answer if answer or answer is UNCHECKED else None
+    options = Options(
+        **contract | {"compare": None}, reference=reference, timeout_s=then["timeout_s"]
+    )
     with contextlib.closing(Measurer(lambda _: job, options, here, Stopwatch())) as measurer:
         trial = Trial(winner.config, "ok", winner.seconds, details={"batch": then["batch"]})
         if (trial := measurer.check(trial, FIRST_CHECKS)).seconds:

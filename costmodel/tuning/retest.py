@@ -17,6 +17,7 @@ _IN_REACH, _CLOSE = 4.0, 1.1  # times the best
 _SENTINEL_REACH = 20.0
 _WAIT_S = 0.02  # what waiting for a core can add to every sample, however short the kernel
 _DRIFT = 1.25
+_TO_UNSEAT, _PLAINLY = 0.05, 0.5  # leads over the stored winner
 _MOST_ROUNDS = 3
 _FEWEST_CHECKS, _MOST_CHECKS, _CHECKS_S = 4, 32, 0.04  # the last is of the kernel's own time
 _LONGEST_CHECKS_S = 0.5  # on the clock, since comparing may take far longer than a launch
@@ -29,7 +30,7 @@ class Retest:
     def __init__(self, measurer: Measurer, log: TrialLog, deadline: float) -> None:
         self.notes: list[str] = []
         self._measurer, self._log, self._deadline = measurer, log, deadline
-        self._rounds = 0
+        self._rounds = self._upsets = 0
         self._leader: list[str] = []  # of the last round, if there was one
 
     def run(self) -> list[str]:
@@ -42,6 +43,8 @@ class Retest:
             if finalists is None or not all(log.trials[key].seconds for key in keys):
                 continue
             winner, *ties = self._level_with_the_best(keys, finalists)
+            if self._is_narrow_upset([winner, *ties], finalists):
+                continue
             ties_hold = all(self._is_late() or self._passes(tie) for tie in ties)
             if ties_hold and self._passes(winner, as_winner=True):
                 return [winner, *ties]
@@ -63,9 +66,12 @@ class Retest:
         # The earliest trial shows whether the device has changed speed since.
         early = [key for key in log.twins if log.seconds(key) < _SENTINEL_REACH * best_s]
         fresh = [key for key in early if not log.trials[key].resumed]
-        baseline = [key for key in ranked if key == log.baseline]
+        favoured = [key for key in self._favoured() if key in ranked]
         leader = [key for key in self._leader if log.trials[key].seconds]
-        return list(dict.fromkeys(chosen + (leader or early[:1] + fresh[:1]) + baseline))
+        return list(dict.fromkeys(chosen + (leader or fresh[:1]) + favoured))
+
+    def _favoured(self) -> list[str]:
+        return list(map(self._log.original, self._log.favoured))
 
     def _round(self, keys: list[str]) -> dict[str, Finalist] | None:
         """None if the finalists must be chosen again. Empty if there was no time for it."""
@@ -124,17 +130,28 @@ class Retest:
                     was_slow &= first_s > _CLOSE * log.seconds(key)
 
     def _level_with_the_best(self, keys: list[str], finalists: dict[str, Finalist]) -> list[str]:
-        """The winner comes first. A baseline wins a tie."""
+        """The winner comes first. A baseline or the stored winner wins a tie."""
+        favoured, incumbent = self._favoured(), self._log.original(self._log.incumbent or "")
+        margins = {key: _TO_UNSEAT if key == incumbent else TIE for key in keys}
         if finalists:
             [winner] = self._leader
-            level = [key for key in keys if not finalists[winner].beats(finalists[key])]
+            level = [k for k in keys if not finalists[winner].beats(finalists[k], margins[k])]
         else:
             winner, times = (
                 keys[0],
                 {key: timing_of(self._log.trials[key]).estimate for key in keys},
             )
-            level = [key for key in keys if times[key].low <= times[winner].high * (1 + TIE)]
-        return sorted(level, key=lambda key: (key != self._log.baseline, key != winner))
+            level = [k for k in keys if times[k].low <= times[winner].high * (1 + margins[k])]
+        return sorted(level, key=[*favoured, winner, *keys].index)
+
+    def _is_narrow_upset(self, level: list[str], finalists: dict[str, Finalist]) -> bool:
+        """Whether the stored winner has lost for the first time, by what a noisy spell can do."""
+        incumbent = self._log.original(self._log.incumbent or "")
+        if incumbent in level or incumbent not in finalists or self._is_late():
+            return False
+        self._upsets += 1
+        is_narrow = not finalists[self._leader[0]].beats(finalists[incumbent], _PLAINLY)
+        return is_narrow and self._upsets == 1
 
     def _passes(self, key: str, launches: int | None = None, as_winner: bool = False) -> bool:
         """Check again, many times, for a data race shows only now and then."""

@@ -18,7 +18,7 @@ from ..measure.trial import Trial
 from ..model.lookup import as_model
 from ..options import Factory, Options, check_shape
 from ..search import Ranker
-from ..space import Space, as_list, candidates_of, first_guesses
+from ..space import Space, budget, candidates_of, first_guesses
 from ..store import Problem, StoreAccess
 from .problem import problem_of
 
@@ -31,11 +31,12 @@ class Task:
             raise TypeError(f"factory must be a function of the config, not {factory!r:.80}")
         check_shape(options.shape)
         self.factory, self.options, self.stopwatch = factory, options, Stopwatch()
-        self.space = space if isinstance(space, Space) else as_list(space)
-        self.store = StoreAccess(options.store)
+        self.space, self.whole_size = budget.thinned(space, options.budget_s, options.seed)
+        given = options.store
+        self.store = given if isinstance(given, StoreAccess) else StoreAccess(given)
         self.labels: dict[str, Any] = {}  # added to a shape that is read from the arrays
         trials, cause = [], None
-        for config in first_guesses(self.space, options.shape):
+        for config in first_guesses(self.space, options.shape, options.budget_s):
             try:
                 self.first, self.kernels = config, kernels_of(factory, options, config)
                 return
@@ -74,7 +75,7 @@ class Task:
             options = options.replace(tiles=tiles_of(self.kernels, self.first, problem.shape))
         shape = problem.shape if options.shape is None else options.shape
         with self.stopwatch("rank"):
-            legal = candidates_of(self.space, shape, problem.target, options.seed)
+            legal = candidates_of(self.space, shape, problem.target, options.seed, options.budget_s)
             describe = describer(self.factory, self.kernels, problem.target, options.budget_s)
             return Ranker(legal, problem, options, self.store, describe)
 

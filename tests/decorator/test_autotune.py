@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import costmodel as cm
-from costmodel.decorator import dispatcher, wrapper
+from costmodel.decorator import searching, wrapper
 from costmodel.store import StoredChoice
 
 from ..helpers import PRELUDE, command, finished, stored_runs
@@ -49,14 +49,14 @@ def applied(function, n=64, **kwargs):
 @pytest.fixture
 def searches(monkeypatch):
     """The number of trials in each."""
-    counts, tune = [], dispatcher.tune
+    counts, tune = [], searching.tune
 
     def counted(*args, **options):
         result = tune(*args, **options)
         counts.append(len(result.trials))
         return result
 
-    monkeypatch.setattr(dispatcher, "tune", counted)
+    monkeypatch.setattr(searching, "tune", counted)
     return counts
 
 
@@ -139,7 +139,7 @@ def test_a_time_that_no_longer_holds_is_noticed(searches, tmp_path):
 def test_k_shrinks_as_the_model_proves_right_and_grows_when_it_does_not():
     def k_after(*needed):
         family = [StoredChoice(*"kcfkt", {}, {}, 1.0, {"needed": n}) for n in needed]
-        return dispatcher._k_for(8, family, least=2)
+        return searching._k_for(8, family, least=2)
 
     assert [k_after(), k_after(1, 1), k_after(*[1] * 6), k_after(4, 4, 4, 6, 1, 1)] == [8, 6, 2, 4]
 

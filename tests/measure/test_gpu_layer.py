@@ -77,7 +77,9 @@ def test_a_call_that_was_seen_before_builds_and_describes_nothing(with_kernel):
     import sys
     tuned = cm.autotune([1])(lambda _, *args: describe(*args, inouts=args[1]))
     fresh, called = cupy.asarray(np.ones(64, "f4")), []
-    tuned(x, out, 2, 1.0), tuned(x, out, 2, 1.0)
+    x = cupy.asarray(np.arange(1, 65, dtype="f4"))  # or its check would have blind spots
+    for _ in range(101):  # the double computes nothing, so the first calls' data is looked at
+        tuned(x, out, 2, 1.0)
     sys.setprofile(lambda frame, event, _: event == "call" and called.append(frame.f_code))
     tuned(fresh, out, 3, 2.0)
     sys.setprofile(None)
@@ -105,7 +107,8 @@ def test_triton_gets_another_binary_for_a_number_that_it_tells_apart(on_doubles)
     pytest.importorskip("triton")
     printed = on_doubles(f"""{START}{KERNELS["triton"]}
     tuned = cm.autotune([1])(lambda _, *args: describe(*args, inouts=args[1]))
-    tuned(x, out, 16, 1.0)
+    for _ in range(101):  # the double computes nothing, so other numbers would be checked
+        tuned(x, out, 16, 1.0)
     build = cm.TritonKernel.build
     cm.TritonKernel.build = lambda made, builder: print(made.args[2]) or build(made, builder)
     for n in (32, 17, 48, 19):
@@ -210,4 +213,24 @@ def test_a_gpu_and_the_host_come_to_the_same_verdict(on_doubles):
                 assert verdict == mismatch(cupy.asarray(got), expected)
                 verdicts.add(verdict and verdict.split()[0])
     assert {None, "1", "30"} <= verdicts
+    """)
+
+
+def test_masks_cancellation_and_a_warm_up_on_zeros_on_the_doubles(on_doubles):
+    on_doubles("""
+    import cupy, warnings, numpy as np, costmodel as cm
+    a = np.linalg.qr(np.random.default_rng(0).standard_normal((32, 32)))[0].astype("f4")
+    def gram(depth, a, out):
+        terms = a.host[:, None, :depth] * a.host[None, :, :depth]
+        out.host[:] = np.where(np.tri(32), terms.cumsum(-1)[..., -1], -1e9)
+    def wanted(a, out):
+        return np.where(np.tri(32), a.get().astype(float) @ a.get().T, -1e9)
+    @cm.autotune([31, 32], reference=wanted, baseline=31)
+    def tuned(depth, a, out):
+        return cm.Call(gram, args=(depth, a, out), outputs=out)
+    out = cupy.empty((32, 32), "f4")
+    warnings.simplefilter("ignore")
+    for given in map(cupy.asarray, (0 * a, a)):
+        tuned(given, out)
+        assert abs(out.get() - wanted(given, out)).max() < 1e-5
     """)

@@ -58,14 +58,11 @@ class CKernel(SourceKernel):
         return functools.partial(library.load(binary, self.entry), *arguments)
 
     def run(self, memo: dict[Any, Any], stream: Any = None) -> None:
-        last = memo.get("last")
-        if last is None or last[0] != self._given:
-            binary = self._built(memo, repr(self.identity()))
-            caller = Caller(
-                self.entry, library.parameters_of(binary), library.load(binary, self.entry)
-            )
-            last = memo["last"] = self._given, caller.call
-        last[1](self.args)
+        if (call := memo.get("call")) is None:
+            binary = self._built(memo, "binary")
+            function = library.load(binary, self.entry)
+            call = memo["call"] = Caller(self.entry, library.parameters_of(binary), function).call
+        call(self.args)
 
     def _searching(self, folder: Path) -> list[str]:
         return ["-iquote", str(folder)]

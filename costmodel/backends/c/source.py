@@ -5,7 +5,7 @@ import functools
 import os
 import re
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -39,10 +39,12 @@ class SourceKernel(Kernel):
             self.args, self.returns, self.roles = args, returns, (outputs, inouts, scratch, zeroed)
         else:
             super().__init__(args, outputs, inouts, scratch, zeroed, returns)
-        # Equal only for the same code: the types are there because 2 equals 2.0, and lists change.
-        own, kinds = {**defines} if defines else None, []
+        # Equal only for the same code: the text is there because 2 equals 2.0, and lists change.
+        own, kinds = {**defines} if defines else None, None
         for value in own.values() if own else ():
-            kinds.append(int if type(value) is int else repr(value))
+            if type(value) is not int:
+                kinds = repr(own)
+                break
         self._given = source, entry, own, flags and copy.copy(flags), kinds
 
     @property
@@ -72,6 +74,10 @@ class SourceKernel(Kernel):
 
     def recipe(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
         return (self.source, self.entry), {"defines": self.defines, "flags": self.flags}
+
+    def recogniser(self) -> Callable[[Any], bool]:
+        given = self._given
+        return lambda other: other._given == given  # noqa: SLF001
 
     def _searching(self, folder: Path) -> list[str]:
         return [f"-I{folder}"]

@@ -5,7 +5,7 @@ import functools
 import math
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -128,6 +128,10 @@ class CudaKernel(SourceKernel):
         function = self._function(self._built(memo, repr(self._given)))
         remember(memo, CudaKernel, (self._given, function))
         function.launch(self.grid, self.block, self.shared_bytes, stream)
+
+    def recogniser(self) -> Callable[[Any], bool]:
+        given, block = self._given, self.block
+        return lambda other: other._given == given and other.block == block  # noqa: SLF001
 
     def recipe(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
         positional, keywords = super().recipe()

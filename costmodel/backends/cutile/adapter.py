@@ -11,6 +11,7 @@ from ...errors import SetupError, import_extra
 from ..functions import nameless_copy
 
 SUPPORTED = ("1.9.",)
+_kernel_types: set[type] = set()
 
 
 def tile() -> Any:
@@ -22,8 +23,10 @@ def tile() -> Any:
 
 
 def check_kernel(kernel: Any) -> None:
-    if not isinstance(kernel, tile().kernel):
-        raise TypeError(f"a cuTile kernel is a function under @ct.kernel, not {kernel!r:.80}")
+    if type(kernel) not in _kernel_types:  # every tuned call comes this way
+        if not isinstance(kernel, tile().kernel):
+            raise TypeError(f"a cuTile kernel is a function under @ct.kernel, not {kernel!r:.80}")
+        _kernel_types.add(type(kernel))
 
 
 @functools.cache

@@ -1,11 +1,12 @@
 """The description of a cuTile kernel."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from ... import cuda
 from ...arrays import arrays_in, layout_of
+from ...cache import keep
 from ...structure import Sketch
 from ...values import digest
 from .. import cubin
@@ -15,7 +16,9 @@ from . import adapter, dispatch
 from .protocol import Options, TileBackend, as_grid
 
 _GPU = dispatch.BUILT_IN["cuda"]
+_EXACT = {int, bool, float, str}
 _valid_hints: set[str] = set()
+_by_code: dict[Any, tuple[Any, Any]] = {}  # by a user's kernel: its code, and the one to launch
 
 
 class CuTileKernel(Kernel):
@@ -41,7 +44,10 @@ class CuTileKernel(Kernel):
         returns: Any = None,
     ) -> None:
         adapter.check_kernel(kernel)
-        Kernel.__init__(self, args, outputs, inouts, scratch, zeroed, returns)
+        if type(args) is tuple:
+            self.args, self.returns, self.roles = args, returns, (outputs, inouts, scratch, zeroed)
+        else:
+            super().__init__(args, outputs, inouts, scratch, zeroed, returns)
         self.grid = as_grid(grid)
         # Under @autotune one is made for every call, so the rest is worked out only when needed.
         chosen, current = dispatch.settings()
@@ -119,11 +125,7 @@ class CuTileKernel(Kernel):
         return self.backend.bind(binary, self.grid, self.kernel, self.args, self.options)
 
     def run(self, memo: dict[Any, Any], stream: Any = None) -> None:
-        last = memo.get(CuTileKernel)
-        if last is None or last[0] != self._given:
-            backend = last[2] if last and last[0][2] is self._given[2] else self.backend
-            last = memo[CuTileKernel] = self._given, self._kept(memo), backend
-        _, kernel, backend = last
+        kernel, backend = memo.get("kept") or memo.setdefault("kept", (self._kept(), self.backend))
         if backend is _GPU:
             if 0 not in self.grid:
                 adapter.tile().launch(stream, self.grid, kernel, self.args)
@@ -132,15 +134,46 @@ class CuTileKernel(Kernel):
         else:
             cuda.on_stream(stream, backend.launch, self.grid, kernel, self.args, self.options)
 
-    def _kept(self, memo: dict[Any, Any]) -> Any:
-        """Builds are kept by kernel object, and a factory may make a new one for every call."""
+    def constants(self) -> list[Any]:
+        return [self.args[at] for at in self._constant_places()]
+
+    def recogniser(self) -> Callable[[Any], bool]:
+        given, places, code = self._given, self._constant_places(), self._code
+        kinds = [
+            (at, type(value), value if type(value) in _EXACT else describe(value))
+            for at, value in zip(places, self.constants(), strict=True)
+        ]
+
+        def recognises(other: Any) -> bool:
+            own, args = other._given, other.args  # noqa: SLF001
+            if own != given and (own[2] is not given[2] or other._code != code):  # noqa: SLF001
+                return False
+            for at, kind, value in kinds:
+                if at >= len(args) or type(args[at]) is not kind:
+                    return False
+                if (args[at] if kind in _EXACT else describe(args[at])) != value:
+                    return False
+            return True
+
+        return recognises
+
+    def _constant_places(self) -> list[int]:
+        notes = adapter.annotations_of(self._given[0])[: len(self.args)]
+        return [at for at, note in enumerate(notes) if _has_constant(note)]
+
+    @property
+    def _code(self) -> tuple[Any, ...]:
         given, hints, _ = self._given
         function = adapter.function_of(given)
         code = sketch(function) or describe([function, function.__annotations__])
-        key, last = (code, adapter.hints_of(given), hints), memo.get("kernel")
-        if last is None or last[0] != key:
-            last = memo["kernel"] = key, self.kernel
-        return last[1]
+        return code, adapter.hints_of(given), hints
+
+    def _kept(self) -> Any:
+        """Builds are kept by kernel object, and may be from before one of its globals changed."""
+        known = _by_code.get(self._given[0])
+        if known is None or known[0] != self._code:
+            known = self._code, self.kernel.replace_hints() if known else self.kernel
+        return keep(_by_code, self._given[0], known, most=1024)[1]
 
     def recipe(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
         names = {id(backend): name for name, backend in dispatch.BUILT_IN.items()}
@@ -150,3 +183,8 @@ class CuTileKernel(Kernel):
             "backend": backend,
             "options": dict(self.options),
         }
+
+
+def _has_constant(note: Any) -> bool:
+    parts = getattr(note, "items", None) or [getattr(note, "each", note)]
+    return any(getattr(p, "constant", False) if p is note else _has_constant(p) for p in parts)

@@ -48,6 +48,8 @@ class TileBackend(ABC):
 
 
 def as_grid(grid: Sequence[int] | int) -> Grid:
+    if type(grid) is int and 0 <= grid <= _LARGEST_EXTENT:
+        return (grid,)
     if type(grid) is tuple and 0 < len(grid) < 4:  # a quick yes for nearly every grid
         for extent in grid:
             if type(extent) is not int or not 0 <= extent < 2**20:

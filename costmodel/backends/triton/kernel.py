@@ -104,6 +104,17 @@ class TritonKernel(Kernel):
         remember(memo, TritonKernel, (given, function, block, shared_bytes))
         function.launch(self.grid, block, shared_bytes, stream)
 
+    def constants(self) -> list[Any]:
+        return [self.args[at] for at in self.kernel.constexprs if at < len(self.args)]
+
+    def recogniser(self) -> Callable[[Any], bool]:
+        given, is_same = self._given(), super().recogniser()
+        return lambda other: other._given() == given or is_same(other)  # noqa: SLF001
+
+    def _given(self) -> tuple[Any, ...]:
+        values = [*self.meta.values(), *self.constants()]
+        return self.kernel, self.meta, values, [*map(type, values)]  # since 2 equals 2.0
+
     def recipe(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
         return (self.kernel,), {"grid": self.grid, "meta": self.meta}
 
