@@ -1,10 +1,11 @@
-"""Seeded faults among good configs, as real C kernels. The faulty ones are the faster."""
+"""Faults among good configs: mutants of the bundled kernels, and some that crash or hang."""
 
 import argparse
 import collections
 import random
 import sys
 
+import mutants
 import numpy as np
 from common import new_home, report
 
@@ -91,10 +92,7 @@ def search(seed: int, kinds: list[str]) -> cm.Result:
     return cm.rank_then_measure(factory, space, k=len(space), timeout_s=2, seed=seed, **check)
 
 
-def main() -> bool:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--searches", type=int, default=24, help="each has 10 faults")
-    searches = parser.parse_args().searches
+def seeded(searches: int) -> bool:
     statuses: dict[str, collections.Counter[str]] = collections.defaultdict(collections.Counter)
     crowned = died = 0
     for seed in range(searches):
@@ -111,7 +109,7 @@ def main() -> bool:
             statuses[trial.config["kind"]][trial.status] += 1
     for kind, counts in statuses.items():
         print(f"{kind:<26}{dict(counts)}")
-    good = statuses.pop("good")
+    good = statuses.pop("good", collections.Counter())
     faults = sum(statuses.values(), collections.Counter[str]())
     refused = good.total() - good["ok"]
     print(f"{faults.total()} faults, of which {faults['ok']} lost without being noticed")
@@ -121,6 +119,15 @@ def main() -> bool:
         report("searches that died", str(died), not died),
     ]
     return all(results)
+
+
+def main() -> bool:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--searches", type=int, default=24, help="each has 10 seeded faults")
+    parser.add_argument("--kernels", nargs="*", choices=mutants.KERNELS, default=mutants.KERNELS)
+    parser.add_argument("--data", nargs="+", choices=mutants.DATA, default=mutants.DATA)
+    given = parser.parse_args()
+    return all([mutants.run(given.kernels, given.data), seeded(given.searches)])
 
 
 if __name__ == "__main__":
