@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     )
     from .backends.triton import TritonKernel
     from .decorator import autotune
+    from .decorator.triton import triton_autotune
     from .errors import CostmodelWarning, SetupError, TuningError
     from .exhaustive import exhaustive_search
     from .measure.trial import Trial
@@ -57,6 +58,7 @@ __all__ = [
     "rank_then_measure",
     "register_backend",
     "set_backend",
+    "triton_autotune",
 ]
 
 # Names load on first use, so that importing the package costs nothing.
@@ -70,6 +72,7 @@ _HOMES = {
     "TritonKernel": "backends.triton",
     "exhaustive_search": "exhaustive",
     "autotune": "decorator",
+    "triton_autotune": "decorator.triton",
     "Module": "space.module",
     "Template": "space.template",
     "config_id": "space",

@@ -232,6 +232,13 @@ def words_of(array: Any) -> Any:
     return words_in(memory, offset, found.shape, found.strides, found.dtype.itemsize)
 
 
+def words_on_host(tensor: Any) -> np.ndarray:
+    """A copy of a tensor as `words_of` gives it, made by torch alone."""
+    bits = pytorch.bits_of(tensor).to("cpu", copy=True).numpy()
+    words = np.broadcast_to(bits.view(f"u{bits.itemsize}"), tuple(tensor.shape))
+    return np.atleast_1d(words)[..., None]
+
+
 @contextlib.contextmanager
 def at_rest(device: str) -> Iterator[None]:
     """The device is current, and has ended the work on all of its streams, before and after."""

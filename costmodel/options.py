@@ -7,9 +7,10 @@ import dataclasses
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from .features import Extractor
+from .labels import Labelled
 from .paths import StrPath
 from .values import is_number, normalise_fields, positive_number, whole_number
 
@@ -51,9 +52,12 @@ class Options:
     report_to: StrPath | None = None
     on_trial: Callable[[Any], object] | None = None
 
+    is_insistent: ClassVar[bool] = False
+    most_auto_tries: ClassVar[int] = MOST_AUTO_TRIES
+
     @classmethod
     def of(cls, **given: Any) -> "Options":
-        if unknown := given.keys() - cls.__dataclass_fields__.keys():
+        if unknown := given.keys() - {field.name for field in dataclasses.fields(cls)}:
             raise TypeError(f"got an unexpected keyword argument {min(unknown)!r}")
         made = cls(**{name: _checked(name, value) for name, value in given.items()})
         if made.exact and (
@@ -77,7 +81,7 @@ class Options:
     @property
     def tries(self) -> int:
         """At most."""
-        return MOST_AUTO_TRIES if self.k == "auto" else self.k
+        return self.most_auto_tries if self.k == "auto" else self.k
 
     @property
     def contract(self) -> dict[str, Any]:
@@ -87,11 +91,20 @@ class Options:
         return first | {name: False for name in ("flush_l2", "isolate") if not getattr(self, name)}
 
 
+class InsistentOptions(Options):
+    """For a caller who has asked for no `k`, and whose own tuner would have tried every config.
+
+    The search goes on beyond `k` until it has a winner.
+    """
+
+    is_insistent, most_auto_tries = True, 10
+
+
 def check_shape(shape: Mapping[str, Any] | None) -> dict[str, Any]:
     """It is apart from the others because under `@autotune` each call has its own."""
     if shape is not None and not isinstance(shape, Mapping):
         raise TypeError(f"shape must be a mapping, such as {{'m': 512}}, not {shape!r}")
-    return normalise_fields(shape or {})
+    return shape if isinstance(shape, Labelled) else normalise_fields(shape or {})
 
 
 def _tolerance(name: str, value: Any) -> float:

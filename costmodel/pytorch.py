@@ -2,10 +2,11 @@
 
 import contextlib
 import functools
+import itertools
 import operator
 import pkgutil
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 # Under torch.backends, with their defaults. A parent comes first, since it sets its children.
@@ -44,6 +45,47 @@ def loaded() -> Any:
 
 def is_tensor(value: Any) -> bool:
     return isinstance(value, getattr(loaded(), "Tensor", ()))
+
+
+def is_module(value: Any) -> bool:
+    return (torch := loaded()) is not None and isinstance(value, torch.nn.Module)
+
+
+def attributes_of(owner: Any) -> Iterable[tuple[str, Any]]:
+    """A module keeps its parameters, buffers and parts apart from the others."""
+    own = getattr(owner, "__dict__", {})
+    kept = (own["_parameters"], own["_buffers"], own["_modules"]) if is_module(owner) else ()
+    public = [(name, value) for name, value in own.items() if not kept or name[0] != "_"]
+    return itertools.chain(public, *map(dict.items, kept))
+
+
+def without_grad() -> contextlib.AbstractContextManager[Any]:
+    return torch.no_grad() if (torch := loaded()) else contextlib.nullcontext()
+
+
+def hide_from_compiler(function: Any) -> bool:
+    """`torch.compile` ends its graph before it, and leaves it alone with all that it calls.
+
+    `torch.compiler.disable` would import the compiler, and add a microsecond to each call.
+    False if this must be done again once torch is imported.
+    """
+    function._torchdynamo_disable = True
+    with contextlib.suppress(AttributeError):  # not imported yet, or older than 2.7
+        frames = loaded()._C._dynamo.eval_frame
+        skip = frames._FrameAction.SKIP
+        frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+    return "torch" in sys.modules
+
+
+def bits_of(tensor: Any) -> Any:
+    """Its memory as integers, of which autograd knows nothing. A repeated element is there once."""
+    torch = loaded()
+    kind = getattr(torch, f"int{8 * tensor.element_size()}")
+    shape = [
+        n if step else min(n, 1) for n, step in zip(tensor.shape, tensor.stride(), strict=True)
+    ]
+    place = tensor.untyped_storage(), tensor.storage_offset(), shape, tensor.stride()
+    return torch.empty(0, dtype=kind, device=tensor.device).set_(*place)
 
 
 def stream_reader() -> Callable[[int], int]:

@@ -1,5 +1,6 @@
 """`rank_then_measure`: rank, measure and learn in rounds, and then retest the best."""
 
+import contextlib
 import dataclasses
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -9,8 +10,9 @@ from .engines import device_workers
 from .errors import DeviceLost, OutOfBudget, SetupError, disk_errors, warn
 from .features import Extractor
 from .measure.builder import parallel_builds
+from .measure.measurer import Measurer
 from .measure.trial import Trial, noted
-from .options import ENOUGH_HEADROOM, Factory, Options, Tolerances
+from .options import ENOUGH_HEADROOM, MOST_AUTO_TRIES, Factory, Options, Tolerances
 from .paths import StrPath
 from .search import Ranker
 from .space import Space
@@ -19,6 +21,7 @@ from .store import StoreArgument
 from .tuning.conclusion import conclude
 from .tuning.log import TrialLog
 from .tuning.problem import as_config
+from .tuning.progress import Progress
 from .tuning.result import Result
 from .tuning.resume import incumbent_of, resume
 from .tuning.retest import Retest
@@ -96,10 +99,16 @@ def tune(factory: Factory, space: Space | Iterable[Any], options: Options) -> Re
 
 def _tune(task: Task) -> Result:
     options, started, notes = task.options, task.stopwatch.started, []
-    budget_s, on_trial = options.budget_s or math.inf, options.on_trial or (lambda _: None)
-    with task.measurer() as measurer:
+    budget_s, progress = options.budget_s or math.inf, Progress(options, started)
+
+    def on_trial(trial: Trial) -> None:
+        if options.on_trial:
+            with progress.aside():
+                options.on_trial(trial)
+
+    with contextlib.closing(progress), task.measurer() as measurer:
         ranker = task.ranker()
-        log = TrialLog(task, measurer.checker.outvoted, ranker)
+        log = progress.log = TrialLog(task, measurer.checker.outvoted, ranker)
         if options.baseline is not None:
             baseline = as_config(options.baseline, ranker.candidates, task.space)
             [trial] = measurer.measure([baseline], ())
@@ -137,9 +146,12 @@ def _tune(task: Task) -> Result:
                     notes += [_FEW_LEGAL] * (is_pool and not ranker.candidates.counts.is_exact)
                     break
                 measure(configs)
+            while _is_undecided(options, measurer, log) and (configs := ranker.ask(1)):
+                measure(configs)
         except OutOfBudget:
             notes.append(f"budget_s ended the search after {len(log.trials)} trials")
 
+        progress.stage = "retesting"
         retest = Retest(measurer, log, started + budget_s)
         best = retest.run()
         if best and log.baseline and (trial := log.trials[log.baseline]).status != "ok":
@@ -153,6 +165,16 @@ def _is_enough(options: Options, ranker: Ranker, log: TrialLog) -> bool:
     if options.k != "auto" or (not has_answer and len(log.ranked()) < _FEWEST_VOTERS):
         return False
     return ranker.headroom() <= ENOUGH_HEADROOM
+
+
+def _is_undecided(options: Options, measurer: Measurer, log: TrialLog) -> bool:
+    """More tries find one that runs, but settle no tie where every config has its own answer."""
+    if not options.is_insistent:
+        return False
+    if measurer.checker.is_deadlocked():
+        return len(log.trials) < 2 * options.tries + 1
+    is_alone = measurer.checker.is_voting and options.tries > 1
+    return len(log.ranked()) < 1 + is_alone and len(log.trials) < MOST_AUTO_TRIES
 
 
 def _round_size(k: int, done: int) -> int:

@@ -50,6 +50,7 @@ class Kernel(ABC):
     """
 
     is_portable = True  # whether its binary is all that another host needs to launch it
+    launches_itself = False  # on torch's tensors and through its own library, with no CuPy
     picks_streams = False  # whether it may queue work on other streams than the current one
 
     def __init__(
@@ -117,8 +118,12 @@ class Kernel(ABC):
         On a GPU, which is the current one, `stream` is a handle. Every tuned call comes this
         way, so a backend has a quicker one of its own.
         """
-        launch = self.bind(self._built(memo, repr(self.identity() | {"grid": None})))
+        launch = self.bind(self.load(memo))
         launch() if stream is None else cuda.on_stream(stream, launch)
+
+    def load(self, memo: dict[Any, Any]) -> Any:
+        """Put into `memo` what the first `run` would, and launch nothing."""
+        return self._built(memo, repr(self.identity() | {"grid": None}))
 
     def _built(self, memo: dict[Any, Any], key: Any) -> bytes:
         if (binary := memo.get(key)) is None:
@@ -131,6 +136,10 @@ class Kernel(ABC):
             except TrialFailure as failure:
                 raise TuningError(f"{self.name} cannot be built: {failure}") from None
         return binary
+
+    def parameters(self) -> Sequence[str]:
+        """The names of `args`, as far as they are known without a build."""
+        return ()
 
     def constants(self) -> list[Any]:
         """The arguments that are compiled into it."""
@@ -148,6 +157,13 @@ class Kernel(ABC):
         """Without what may follow from a call's numbers."""
         launch = {"grid": None, "shared_bytes": None}
         return to_json([self.identity() | launch, describe(self.constants())])
+
+    def code_for_any_size(self) -> Any:
+        """As JSON data, which is the same in the next process."""
+        return self.code()
+
+    def source_for_any_size(self) -> str:
+        return str(self.identity()["source"])
 
     def launch_settings(self) -> dict[str, Any]:
         """All but the binary and `args` that a launch depends on. Equal launches are timed once."""

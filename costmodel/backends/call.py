@@ -11,6 +11,7 @@ from .. import cuda, pytorch
 from ..arrays import arrays_in
 from ..values import digest
 from .base import Kernel, Launch
+from .functions import positional_names
 from .identity import describe, reached_by
 
 _CHOICES = (str, bool, enum.Enum)
@@ -68,9 +69,19 @@ class Call(Kernel):
         else:
             cuda.on_stream(stream, self.function, *self.args)
 
+    def parameters(self) -> Sequence[str]:
+        return positional_names(self.function)
+
     def code(self) -> Any:
         """A closure is made anew for each call, over that call's own arrays and numbers."""
         return _outline(self.function), [_outline(a) for a in self.args if callable(a)]
+
+    def code_for_any_size(self) -> Any:
+        is_plain = isinstance(self.function, FunctionType) and not self.function.__closure__
+        return describe([self.code(), self.function if is_plain else None])
+
+    def source_for_any_size(self) -> str:
+        return digest(self.code_for_any_size())
 
     def recogniser(self) -> Callable[[Any], bool]:
         is_same, ((code, held), passed) = super().recogniser(), self.code()

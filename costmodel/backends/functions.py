@@ -2,6 +2,7 @@
 
 import csv
 import functools
+import inspect
 import os
 import site
 import sysconfig
@@ -53,3 +54,11 @@ def nameless_copy(function: FunctionType, annotations: dict[str, Any]) -> Functi
     copy.__name__, copy.__kwdefaults__ = function.__name__, function.__kwdefaults__
     copy.__annotations__ = annotations
     return copy
+
+
+def positional_names(function: Any) -> list[str]:
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):  # a builtin
+        return []
+    return [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]

@@ -55,7 +55,7 @@ def sketch(function: FunctionType, depth: int = 0) -> list[Any] | None:
         values = [cell.cell_contents for cell in function.__closure__ or ()]
     except ValueError:  # not assigned yet
         return None
-    values += [scope[name] for name in _names_in(code) if name in scope]
+    values += [scope[name] for name in names_in(code) if name in scope]
     values += *(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()
     parts: list[Any] = [code, function.__annotations__]
     for value in values:
@@ -79,7 +79,7 @@ def sketch(function: FunctionType, depth: int = 0) -> list[Any] | None:
 def reached_by(function: FunctionType) -> list[Any]:
     """The globals that its code names, and what its closure holds."""
     scope = function.__globals__
-    reached = [scope[name] for name in _names_in(function.__code__) if name in scope]
+    reached = [scope[name] for name in names_in(function.__code__) if name in scope]
     for cell in function.__closure__ or ():
         try:
             reached.append(cell.cell_contents)
@@ -97,15 +97,15 @@ def _is_fixed(value: Any) -> bool:
 def _parts_of(function: FunctionType) -> list[Any]:
     if _is_installed(function.__module__) and not function.__closure__:
         return [function.__qualname__, _release_of(function.__module__)]
-    names, reached = _names_in(function.__code__), reached_by(function)
+    names, reached = names_in(function.__code__), reached_by(function)
     for module in [item for item in reached if isinstance(item, ModuleType) and is_users(item)]:
         reached += [vars(module)[name] for name in names if name in vars(module)]
     return [function.__code__, function.__defaults__, function.__kwdefaults__, reached]
 
 
 @functools.lru_cache(maxsize=1024)
-def _names_in(code: CodeType) -> list[str]:
-    nested = [_names_in(item) for item in code.co_consts if isinstance(item, CodeType)]
+def names_in(code: CodeType) -> list[str]:
+    nested = [names_in(item) for item in code.co_consts if isinstance(item, CodeType)]
     return sorted(set(code.co_names).union(*nested))
 
 

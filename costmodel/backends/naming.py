@@ -1,11 +1,13 @@
 """The name and shape of a problem, from the kernels that its factory makes."""
 
+import collections
+import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from ..arrays import Layout, arrays_in, outline_of
+from ..arrays import Layout, arrays_in, is_array, outline_of
 from ..features import tiling
-from ..store import shape_of_arrays
+from ..store import StoreAccess, shape_of_arrays
 from ..values import is_number, normalise, normalise_fields
 from .base import Kernel
 
@@ -41,7 +43,38 @@ def shape_of(arrays: list[Layout], scalars: dict[str, Any]) -> dict[str, Any]:
 
 
 def shape_for(kernels: Sequence[Kernel], config: Mapping[str, Any]) -> dict[str, Any]:
+    """By position."""
     return shape_of(problem_arrays(kernels), _scalars(kernels, config))
+
+
+def names_for(
+    shape: Mapping[str, Any],
+    kernels: Sequence[Kernel],
+    name: str,
+    store: StoreAccess,
+    arguments: Mapping[str, Any] | None = None,
+) -> dict[str, str]:
+    """For a shape by position: a decorated call's names, else those of the kernels' parameters.
+
+    A kernel keeps the ones under which it was first stored, so that all its runs are comparable.
+    """
+    places = {label.partition(".")[0] for label in shape}
+    if "array0" not in places:
+        return {}
+    if (stored := store.read(lambda opened: opened.labels(name))) is not None:
+        return stored
+    named = [
+        pair
+        for kernel in kernels
+        for pair in itertools.zip_longest(kernel.parameters()[: len(kernel.args)], kernel.args)
+    ]
+    found = {f"arg{at}": own for at, (own, _) in enumerate(named) if own}
+    arrays = {layout: f"array{at}" for at, layout in enumerate(problem_arrays(kernels))}
+    for own, value in reversed([*(arguments or {}).items(), *named]):
+        if own and is_array(value) and outline_of(value) in arrays:
+            found[arrays[outline_of(value)]] = own
+    uses = collections.Counter([*places, *(found[at] for at in found.keys() & places)])
+    return {at: own for at, own in found.items() if at in places and uses[own] == 1}
 
 
 def tiles_of(kernels: Sequence[Kernel], config: Any, shape: Mapping[str, Any]) -> dict[str, str]:

@@ -29,7 +29,7 @@ def show(store: StoreOption = None, kernel: KernelOption = None) -> None:
 
     with open_store(store) as opened:
         choices, winners = opened.choices(kernel=kernel), sum(1 for _ in opened.winners(kernel))
-        runs = len(opened.times(kernel).rows)
+        runs = len(opened.times(kernel, interpreted=True).rows)
     for choice in choices:
         took = display.duration(choice.seconds) if choice.seconds else "shared"
         about = choice.kernel, display.fields(choice.shape), "->", display.fields(choice.config)

@@ -1,5 +1,6 @@
 """Options and displays that several subcommands share."""
 
+import os
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -78,5 +79,7 @@ def parse_shape(text: str) -> dict[str, Any]:
 
 
 def progress_bar(console: Console) -> Progress:
+    if console.is_terminal:
+        os.environ["COSTMODEL_PROGRESS"] = "0"  # a search's own line would run into the bar
     label = TextColumn("{task.description}", markup=False)
     return Progress(label, BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), console=console)

@@ -92,7 +92,7 @@ def _store(path: Path) -> str:
     if not os.path.exists(path):
         return f"{_writable(path)} (no trials yet)"
     with Store(path) as store:
-        return f"{_writable(path)} ({len(store.times().rows):,} trials)"
+        return f"{_writable(path)} ({len(store.times(interpreted=True).rows):,} trials)"
 
 
 def _writable(path: Path) -> str:

@@ -7,7 +7,8 @@ from ..errors import disk_errors
 from ..measure.measurer import FIRST_CHECKS
 from ..measure.trial import Trial, noted
 from ..tuning.log import TrialLog
-from .invocation import Choice, Invocation
+from .choice import Choice
+from .invocation import Invocation
 
 _VOTERS = 3
 
@@ -51,5 +52,6 @@ def first_that_passes(
             return None, list(log.trials.values())
         config = winner.config
         blind = now.inputs_of(config).blindness(winner.details.get("idle", False))
-        choice = Choice(config, None, measurer.needs_alignment(config), blind=blind)
+        is_bound = not now.worker.launches_itself and measurer.needs_alignment(config)
+        choice = Choice(config, None, is_bound, check=checker.method, blind=blind)
         return choice, list(log.trials.values())

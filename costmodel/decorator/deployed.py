@@ -68,9 +68,8 @@ def _parsed(file: Path, _modified: int) -> Deployed:
         if data["version"] <= VERSION:
             for selector in data["selectors"]:
                 _check(selector, selector["tree"])
-            return Deployed(
-                [StoredChoice(**one) for one in data["winners"]], list(data["selectors"])
-            )
+            filed = (one | {"details": one["details"] | {"filed": True}} for one in data["winners"])
+            return Deployed([StoredChoice(**one) for one in filed], list(data["selectors"]))
     except _DAMAGE as error:
         raise ValueError(f"{file} is damaged, or is not a file of winners ({error})") from error
     raise ValueError(

@@ -102,11 +102,12 @@ def describe_call(arguments: Mapping[str, Any]) -> tuple[list[str], tuple[int, .
     parts: list[Any] = []
     places: list[int] = []
     describe_into(arguments, parts, places)
-    return [
-        "cuda" if str(part).startswith("cuda:") else str(part)
-        for part in (*parts, overlaps(places, pairs_in(arguments)))
-        if part is not _READ_ONLY
-    ], alignments(places)
+    return as_text([*parts, overlaps(places, pairs_in(arguments))]), alignments(places)
+
+
+def as_text(parts: Sequence[Any]) -> list[str]:
+    texts = (str(part) for part in parts if part is not _READ_ONLY)
+    return ["cuda" if text.startswith("cuda:") else text for text in texts]
 
 
 def _reaches_of(arguments: Any) -> list[tuple[int, int]]:

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from ..measure.blindness import Blindness
 from ..store import StoredChoice
 from .checking import first_that_passes
-from .invocation import Choice, Invocation
+from .choice import Choice
+from .invocation import Invocation
 
 _MOST_ARGUMENTS = 16  # digests kept with one choice
 _MOST_CHECKED = 2  # choices
@@ -36,7 +37,14 @@ def as_it_is(
     if may_look and blind and now.inputs_of(config).can_tell(blind):
         return None
     needs_alignment = "alignments" in stored.details
-    return Choice(config, stored.seconds, needs_alignment, True, "it is stored", blind, stored)
+    about = source_of(stored), stored.details.get("check") or _check_of_first_release(now)
+    return Choice(config, stored.seconds, needs_alignment, True, *about, blind, stored)
+
+
+def next_in_line(now: Invocation, known: Sequence[StoredChoice]) -> Choice | None:
+    """The one that `checked_again` would start with."""
+    pairs = ((config, stored) for stored in known for config in now.legal([stored.config]))
+    return next((Choice(config, source=source_of(c), record=c) for config, c in pairs), None)
 
 
 def checked_again(now: Invocation, known: Sequence[StoredChoice]) -> Choice | None:
@@ -59,7 +67,7 @@ def checked_again(now: Invocation, known: Sequence[StoredChoice]) -> Choice | No
         if is_same_code and "variant" in stored.details:  # it takes the place of the old one
             met = [*dict.fromkeys(record.details["arguments"] + met)][:_MOST_ARGUMENTS]
             record = now.changed(record, variant=stored.details["variant"], arguments=met)
-        return dataclasses.replace(choice, record=record)
+        return dataclasses.replace(choice, source=source_of(stored), record=record)
     return None
 
 
@@ -67,6 +75,17 @@ def rivals_of(stored: StoredChoice) -> list[dict[str, object]]:
     """Other configs that passed beside it. With no reference, they vouch for it."""
     others = (*stored.details.get("finalists", ()), *stored.details.get("witnesses", ()))
     return [config for config in others if config != stored.config]
+
+
+def source_of(stored: StoredChoice) -> str:
+    if stored.details.get("filed"):
+        return "winners file"
+    return "nearby shape" if stored.details.get("how") == "shared" else "search"
+
+
+def _check_of_first_release(now: Invocation) -> str:
+    """It did not store what a shared winner was compared with."""
+    return "reference" if now.checks else "consensus" if now.baseline is None else "baseline"
 
 
 def _has_met(now: Invocation, stored: StoredChoice) -> bool:

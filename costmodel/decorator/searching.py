@@ -13,11 +13,13 @@ from ..space import members
 from ..store import StoredChoice
 from ..tune import tune
 from ..tuning.result import Result
-from ..values import is_number, normalise_fields
+from ..values import is_number, normalise_fields, to_json
 from .checking import first_that_passes
-from .invocation import Choice, Invocation
+from .choice import Choice
+from .invocation import Invocation
+from .reuse import source_of
 
-_FINALISTS, _WITNESSES = 3, 2
+_FINALISTS, _WITNESSES, _RANKED = 3, 2, 16
 _STILL_HOLDS = 1.25  # times the old best
 _NEARBY = 0.4  # doublings, summed over the dimensions
 _GOOD_ENOUGH = 1.05  # times the winner
@@ -28,7 +30,7 @@ def searched(now: Invocation, family: Sequence[StoredChoice], has_failed: bool) 
     """`has_failed` says that this call's own choice was wrong, and so its finalists may all be."""
     options = now.options
     can_compare = options.reference is not None or now.baseline is not None
-    if can_compare and not has_failed and (choice := _realigned(now, family)):
+    if can_compare and not has_failed and not now.place and (choice := _realigned(now, family)):
         return choice
     before = next((stored for stored in family if stored.call == now.call), None)
     if has_failed:
@@ -37,7 +39,7 @@ def searched(now: Invocation, family: Sequence[StoredChoice], has_failed: bool) 
         if again := _retested(now, before, can_compare):
             return again
         options = options.replace(fresh=True)
-    elif shared := _shared(now, family):
+    elif shared := None if now.place and now.place.sizes else _shared(now, family):
         return shared
     elif options.k != "auto":
         options = options.replace(k=_k_for(options.k, family, least=2 if can_compare else 3))
@@ -52,7 +54,7 @@ def _retested(now: Invocation, before: StoredChoice, can_compare: bool) -> Choic
         if then["space"] != now.space_digest:
             return None
         added = []
-    if not (finalists := now.legal(then["finalists"])):
+    if not (finalists := now.legal(then["finalists"][: 1 + _FINALISTS])):
         return None
     configs = finalists + added + ([] if can_compare else now.legal(then.get("witnesses", ())))
     with contextlib.suppress(TuningError):
@@ -79,19 +81,20 @@ def _remember(now: Invocation, result: Result, how: str, witnesses: Sequence[Any
     needed = next(
         (i for i, s in enumerate(ranked, 1) if s < _GOOD_ENOUGH * best.seconds), len(ranked)
     )
-    if is_bound := now.is_over_aligned:
+    if is_bound := now.is_over_aligned and not now.worker.launches_itself:
         with now.task_for([best.config]).measurer() as measurer:
             is_bound = measurer.needs_alignment(best.config)
     is_idle = any(trial.details.get("idle") for trial in passed if trial.config is best.config)
     blind = now.inputs_of(best.config).blindness(is_idle)
-    choice = Choice(best.config, best.seconds, is_bound, why="it has won a search", blind=blind)
+    choice = Choice(best.config, best.seconds, is_bound, check=result.check, blind=blind)
+    # Other sizes of a bucket may need any of them.
+    ranking = list({to_json(fields): fields for fields in by_speed}.values())[:_RANKED]
     details: dict[str, Any] = {
         "how": how,
-        "finalists": by_speed[: 1 + _FINALISTS],
+        "finalists": ranking if now.place else by_speed[: 1 + _FINALISTS],
         # Fast configs tend to take the same short cuts, so the slowest have a vote on other shapes.
         "witnesses": by_speed[1 + _FINALISTS :][-_WITNESSES:] or list(witnesses),
         "members": members.remember(now.candidates),
-        "check": result.check,
     }
     if how == "searched":
         # If it took the very last try, more might have found better.
@@ -124,7 +127,7 @@ def _taken_from(stored: StoredChoice) -> dict[str, Any]:
 def _store(now: Invocation, choice: Choice, **details: Any) -> Choice:
     stored = now.stored_as(choice, **details)
     now.store.write(lambda store: store.add_choice(stored))
-    return dataclasses.replace(choice, record=stored)
+    return dataclasses.replace(choice, source=source_of(stored), record=stored)
 
 
 def _distance(shape: dict[str, Any], other: dict[str, Any]) -> float:

@@ -1,20 +1,31 @@
 """What was given to `@autotune`, checked once."""
 
+import contextlib
 import functools
 import inspect
 import itertools
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from ..arrays import is_array
-from ..options import Options
+from ..backends import Kernel, as_kernels
+from ..backends.naming import problem_arrays, shape_of
+from ..labels import Names, labelled
+from ..options import Options, check_shape
 from ..paths import StrPath
-from ..space import Space, as_list
-from ..values import digest, normalise, normalise_fields, to_json
+from ..space import Config, Space, as_list
+from ..space.candidates import is_in
+from ..targets import Target
+from ..values import digest, is_number, normalise, normalise_fields, to_json
+from . import methods
 from .code import closed_over, code_digest, reads_parameter
+from .dynamic import Axes, Place, axes_of, place_of
 from .keys import Key, numbers_in
+from .references import answer_of
 
 MODES = ("tune", "predict", "frozen")
 
@@ -23,6 +34,7 @@ MODES = ("tune", "predict", "frozen")
 class Settings:
     """One decorated function's factory, space, key, mode and options."""
 
+    title: str  # the decorated function's name
     factory: Callable[..., Any]
     factory_code: str  # read at once, since its file may be edited while the application runs
     closure: list[str]
@@ -32,6 +44,8 @@ class Settings:
     own_mode: str | None
     own_winners: StrPath | None
     options: Options  # some may be functions of a call's arguments
+    dynamic: Axes
+    state_of: Callable[[Any], list[Any]] | None = None  # for a method, what its object counts as
 
     @classmethod
     def of(
@@ -41,27 +55,40 @@ class Settings:
         key: Key,
         mode: str | None,
         winners: StrPath | None,
+        dynamic: Any,
         options: dict[str, Any],
     ) -> "Settings":
         if not callable(factory):
             raise TypeError("autotune needs a space, as in @autotune(space), above a factory")
         checked_options = Options.of(**options)
         parameters = list(inspect.signature(factory).parameters.values())
-        if not parameters:
+        at = int(methods.is_method(factory))
+        if len(parameters) <= at:
             raise TypeError("under @autotune, a factory takes the config and then the arguments")
-        signature = inspect.Signature(
-            parameters[parameters[0].kind != parameters[0].VAR_POSITIONAL :]
-        )
+        if parameters[at].kind != parameters[at].VAR_POSITIONAL:
+            del parameters[at]
+        signature = inspect.Signature(parameters)
+        axes = axes_of(dynamic, list(signature.parameters))
         space = list(space) if isinstance(space, Iterator) else space
-        checked, extra = mode and _checked("mode", mode), _extra_key(key, signature)
-        code = code_digest(factory), closed_over(factory)
-        return cls(factory, *code, signature, space, extra, checked, winners, checked_options)
+        return cls(
+            title=getattr(factory, "__qualname__", type(factory).__qualname__),
+            factory=methods.config_first(factory) if at else factory,
+            factory_code=code_digest(factory),
+            closure=closed_over(factory),
+            signature=signature,
+            space=space,
+            extra_key=_extra_key(key, signature, axes),
+            own_mode=checked_mode(mode),
+            own_winners=winners,
+            options=checked_options,
+            dynamic=axes,
+            state_of=methods.state_reader(factory) if at else None,
+        )
 
     @property
     def mode(self) -> str:
-        return self.own_mode or _checked(
-            "COSTMODEL_MODE", os.environ.get("COSTMODEL_MODE") or "tune"
-        )
+        given = os.environ.get("COSTMODEL_MODE")
+        return self.own_mode or checked_mode(given, "COSTMODEL_MODE") or "tune"
 
     @property
     def winners(self) -> StrPath | None:
@@ -71,8 +98,81 @@ class Settings:
         """An option's value for this call, since it may be a function of the arguments."""
         if not callable(given):
             return given
-        args, kwargs = _with_defaults(given, self.signature, args, kwargs)
+        signature = self.signature
+        if self.state_of and not _takes_owner(given, args, kwargs):
+            args, signature = args[1:], inspect.Signature([*signature.parameters.values()][1:])
+        args, kwargs = _with_defaults(given, signature, args, kwargs)
         return given(*args, **kwargs)
+
+    @property
+    def has_places(self) -> bool:
+        """Whether its choices are kept by bucket."""
+        return bool(self.dynamic)
+
+    @functools.cached_property
+    def derived(self) -> "Derived":
+        return Derived(self)
+
+    def arguments(self, args: Any, kwargs: Any) -> dict[str, Any]:
+        """By name, as they count in a key."""
+        args = (self.state_of(args[0]), *args[1:]) if self.state_of else args
+        (bound := self.signature.bind(*args, **kwargs)).apply_defaults()
+        return {name: value for name, value in bound.arguments.items() if name != "stream"}
+
+    def place(self, args: Any, kwargs: Any) -> Place:
+        arguments = self.arguments(args, kwargs)
+        read = self.derived.whole_numbers(arguments)
+        extra = self.extra_key and self.extra_key(args, kwargs)
+        return place_of(arguments, self.dynamic, [extra, *read])
+
+    def options_for(self, args: Any, kwargs: Any) -> Options:
+        return self.options.replace(shape=self.resolved(self.options.shape, args, kwargs))
+
+    def plain_shape(self, kernels: Sequence[Kernel], args: Any, kwargs: Any) -> dict[str, Any]:
+        """Where no `shape` is given: by position, and with the numbers that count."""
+        extra = self.extra_key and normalise(self.extra_key(args, kwargs))
+        named = extra if isinstance(extra, dict) else {} if extra is None else {"key": extra}
+        arguments = self.arguments(args, kwargs) if self.dynamic else {}
+        sizes = {name: int(arguments[name]) for name in self.dynamic if is_number(arguments[name])}
+        return shape_of(problem_arrays(kernels), {}) | named | sizes
+
+    def legality(
+        self, args: Any, kwargs: Any, target: Target, names: Names, configs: Sequence[Any]
+    ) -> Callable[[dict[str, Any]], bool]:
+        """A quick test of stored configs. The factory may accept some of `configs`."""
+        space, given = self.resolved(self.space, args, kwargs), self.options.baseline
+        baseline = None if given is None else normalise_fields(self.resolved(given, args, kwargs))
+        if not isinstance(space, Space):
+            if not callable(self.space):
+                return lambda _: True
+            own = as_list(space)
+            return lambda c: c in own or c == baseline or c in map(normalise_fields, own)
+        shape = self.resolved(self.options.shape, args, kwargs)
+        for config in (
+            configs if any("shape" in c.needs for c in space.definition.constraints) else ()
+        ):
+            with contextlib.suppress(Exception):
+                if shape is None:
+                    kernels = as_kernels(self.factory(config, *args, **kwargs))
+                    shape = labelled(self.plain_shape(kernels, args, kwargs), names)
+        sieve = space.definition.sieve(check_shape(shape), target)
+        return lambda c: sieve.suits(Config(c)) if c == baseline else is_in(space, sieve, c)
+
+    def answer(self, function: Any, kernels: Sequence[Kernel], args: Any, kwargs: Any) -> Any:
+        """What a `reference` gives for this call."""
+        run = functools.partial(self.resolved, function)
+        return answer_of(run, kernels, args, kwargs, self.options.isolate)
+
+    def portable(self, args: Any, kwargs: Any) -> tuple[Any, Any]:
+        """A call in plain values, as far as can be, from which `from_portable` makes it again."""
+        return args, kwargs
+
+    def from_portable(self, args: Any, kwargs: Any) -> tuple[Any, Any]:
+        return args, kwargs
+
+    def space_source(self, space: Any) -> str:
+        """A function gives each shape a space of its own, so then its code stands for them all."""
+        return code_digest(self.space) if callable(self.space) else self.digest_of(space)
 
     def digest_of(self, space: Any) -> str:
         if not isinstance(space, Space):
@@ -87,8 +187,15 @@ class Derived:
     def __init__(self, settings: Settings) -> None:
         self._settings, self._shape = settings, settings.options.shape
         self.functions = list(filter(callable, (self._shape, settings.space)))
+        names = dict(enumerate(settings.signature.parameters))
+        self._counts = functools.cache(
+            lambda at: (
+                at != "stream" and (names.get(at, at) in settings.dynamic or self._is_read(at))
+            )
+        )
+        is_method = bool(settings.state_of)  # its functions may take the object or not
         self._is_read = functools.cache(
-            lambda where: any(reads_parameter(function, where) for function in self.functions)
+            lambda where: any(is_method or reads_parameter(f, where) for f in self.functions)
         )
 
     def numbers(self, args: Any, kwargs: Any) -> list[Any]:
@@ -96,6 +203,21 @@ class Derived:
         pairs = itertools.chain(enumerate(args), kwargs.items())
         read = [v for at, v in pairs if at != "stream" and self._is_read(at) and not is_array(v)]
         return read and numbers_in(read)
+
+    def sizes(self, args: Any, kwargs: Any) -> list[Any]:
+        """The whole numbers that a call's place may depend on."""
+        pairs = [*enumerate(args), *kwargs.items()]
+        own = [v for at, v in pairs if not is_array(v) and self._counts(at)]
+        return own and [n for n in numbers_in(own) if isinstance(n, int | np.integer)]
+
+    def whole_numbers(self, arguments: Mapping[str, Any]) -> list[Any]:
+        """Those that the functions may read, and that are not dynamic."""
+        read = [
+            value
+            for at, (name, value) in enumerate(arguments.items())
+            if name not in self._settings.dynamic and self._is_read(at) and self._is_read(name)
+        ]
+        return [int(n) for n in numbers_in(read) if isinstance(n, int | np.integer)]
 
     def text(self, args: Any, kwargs: Any) -> str:
         settings = self._settings
@@ -118,13 +240,26 @@ def _with_defaults(
     return args, kwargs
 
 
-def _checked(what: str, mode: Any) -> str:
+def _takes_owner(function: Callable[..., Any], args: Any, kwargs: Any) -> bool:
+    """A method's `reference` or `space` may do without the object."""
+    try:
+        inspect.signature(function).bind_partial(*args, **kwargs)
+    except TypeError:
+        return False
+    return True
+
+
+def checked_mode(mode: Any, what: str = "mode") -> str | None:
+    if not mode:
+        return None
     if str(mode).strip().lower() not in MODES:
         raise ValueError(f"{what} must be one of {', '.join(MODES)}, not {mode!r}")
     return str(mode).strip().lower()
 
 
-def _extra_key(key: Key, signature: inspect.Signature) -> Callable[[Any, Any], str] | None:
+def _extra_key(
+    key: Key, signature: inspect.Signature, dynamic: Axes
+) -> Callable[[Any, Any], str] | None:
     if callable(key):
         has_defaults = any(p.default is not p.empty for p in signature.parameters.values())
 
@@ -137,6 +272,7 @@ def _extra_key(key: Key, signature: inspect.Signature) -> Callable[[Any, Any], s
     names, order = [key] if isinstance(key, str) else list(key), list(signature.parameters)
     if unknown := [name for name in names if name not in order]:
         raise ValueError(f"key names {unknown[0]!r}, but the arguments are: {', '.join(order)}")
+    names = [name for name in names if name not in dynamic]
     places = [(name, order.index(name), signature.parameters[name]) for name in names]
 
     def named(args: Any, kwargs: Any) -> str:

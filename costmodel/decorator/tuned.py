@@ -1,33 +1,25 @@
-"""One decorated function's choices in memory, and the launch that any call may take."""
+"""A chosen config in memory, and the launch that any call may take."""
 
 import contextlib
 import functools
 import itertools
-import logging
-import os
-import threading
 import time
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from .. import cuda
 from ..arrays import device_index, fill_with_zeros
 from ..backends import Kernel, as_kernels
 from ..measure.blindness import Inputs
-from .dispatcher import Dispatcher
-from .invocation import Choice, Invocation
+from .choice import Choice
+from .invocation import Invocation
 from .settings import Settings
 
 T = TypeVar("T")
 Kernels = Sequence[Kernel]
 _WATCH_EVERY = 32  # calls
 _SLOW_IN_A_ROW = 8
-_MOST_VARIANTS = 256
 _EAGER_CHECKS = 4  # on other data that may give an idle answer too; then ever more rarely
-logger = logging.getLogger(__name__)
-# One search at a time, or they would disturb each other. A reference may call a tuned function.
-_locks = [threading.RLock()]
-os.register_at_fork(after_in_child=lambda: _locks.insert(0, threading.RLock()))
 
 
 class Arguments(NamedTuple):
@@ -47,13 +39,13 @@ class Tuned:
     def __init__(self, settings: Settings, choice: Choice, now: Invocation, is_watched: bool):
         self.choice, self.factory = choice, functools.partial(settings.factory, choice.config)
         self._uses_torch, self._is_lent = now.uses_torch, not settings.options.isolate
-        self.context = 0
-        if now.device != "cpu":
+        self.context, self._worker = 0, now.worker
+        if now.worker.uses_cupy:
             self.gpu = device_index(now.device)
             self.context = cuda.context_of(self.gpu)
             self.current_context = cuda.cupy().cuda.driver.ctxGetCurrent
             self.current_stream = cuda.stream_reader(now.uses_torch)
-        self._slow, self.is_stale = 0, False
+        self._slow, self.is_stale, self._is_loaded = 0, False, False
         self.unwatched = itertools.cycle([True] * (_WATCH_EVERY - 1) + [False])
         self.plain_kind: Any = None  # of a lone kernel that needs nothing but its launch
         self.memo: dict[Any, Any] = {}
@@ -87,9 +79,7 @@ class Tuned:
         """Whether this call's data can show a fault that the earlier checks' could not."""
         if not self.is_blind:
             return False
-        if self.context and cuda.launch_on(
-            self.gpu, call.stream, self._uses_torch, cuda.is_capturing
-        ):
+        if self._worker.is_capturing(call.stream, self._uses_torch):
             return False
         self.calls += 1
         inputs = Inputs(kernels, [call.args, call.kwargs], self._is_lent)
@@ -106,11 +96,22 @@ class Tuned:
             self.plain_kind = type(kernels[0])
         return next((k.returns for k in reversed(kernels) if k.returns is not None), None)
 
+    def load(self, kernels: Kernels) -> None:
+        """All that a first launch would do, but for the launch."""
+        if not self._is_loaded:
+            with cuda.on_device(self.gpu) if self.context else contextlib.nullcontext():
+                for position, kernel in enumerate(kernels):
+                    kernel.load(self._memo_of(position, kernel))
+            self._is_loaded = True
+
+    def _memo_of(self, position: int, kernel: Kernel) -> dict[Any, Any]:
+        return self.memo.setdefault((position, type(kernel)), {}) if position else self.memo
+
     def watch(self, launch: Callable[[T], None], argument: T) -> None:
         started = time.perf_counter()
         launch(argument)
         self._slow = self._slow + 1 if time.perf_counter() - started > self._limit_s else 0
-        self.is_stale = self._slow >= _SLOW_IN_A_ROW
+        self.is_stale |= self._slow >= _SLOW_IN_A_ROW
 
     def _launch(self, kernels: Kernels, stream: int | None = None) -> None:
         for kernel in kernels if stream is None else ():  # only a host's array can be read-only
@@ -118,84 +119,5 @@ class Tuned:
         for position, kernel in enumerate(kernels):
             for array in kernel.zeroed:
                 fill_with_zeros(array)
-            memo = self.memo.setdefault((position, type(kernel)), {}) if position else self.memo
+            memo = self._memo_of(position, kernel)
             kernel.run(memo) if stream is None else kernel.run(memo, stream)
-
-
-class Memory:
-    """`by_key` has a call's key, or that and its alignments, for a winner that needs those."""
-
-    def __init__(self, settings: Settings, remember: Callable[..., Any]) -> None:
-        self.by_key: dict[Hashable, Tuned] = {}
-        self._settings, self._dispatcher, self._keep = settings, Dispatcher(settings), remember
-        self._by_alignment: dict[Hashable, bool] = {}
-
-    def launch(self, keys: tuple[Hashable, Hashable], call: Arguments) -> Any:
-        """Choose or check first, if anything calls for it."""
-        while True:
-            known = self._latest(keys)
-            if known and not known.is_stale:
-                return self.relaunch(keys, call, known, known.kernels(call))
-            if chosen := self._choose(keys, call, known, known):
-                return chosen[0].run(chosen[1], call.stream)
-
-    def relaunch(
-        self, keys: tuple[Hashable, Hashable], call: Arguments, known: Tuned, kernels: Kernels
-    ) -> Any:
-        """`kernels` are what the factory has made of the known config."""
-        entry: Tuned | None = known
-        if not known.admits(kernels):
-            entry, kernels = _variant_for(call, known, kernels)
-        if not entry or entry.is_stale or entry.needs_check(kernels, call):
-            if not (chosen := self._choose(keys, call, known, entry)):
-                return self.launch(keys, call)
-            entry, kernels = chosen
-        return entry.run(kernels, call.stream)
-
-    def _latest(self, keys: tuple[Hashable, Hashable]) -> Tuned | None:
-        return self.by_key.get(keys[0]) or self.by_key.get(keys)
-
-    def _choose(
-        self,
-        keys: tuple[Hashable, Hashable],
-        call: Arguments,
-        known: Tuned | None,
-        old: Tuned | None,
-    ) -> tuple[Tuned, Kernels] | None:
-        """In place of `old`, or beside `known`. None if another thread has chosen meanwhile."""
-        with _locks[0]:
-            if self._latest(keys) is not known:
-                return None
-            now, is_stale = (
-                Invocation(self._settings, call.args, call.kwargs),
-                bool(old and old.is_stale),
-            )
-            earlier = old.choice if old else known.choice if known else None
-            choice = self._dispatcher.choose(now, call.stream, earlier, is_stale)
-            logger.info("%s%s gets %s: %s", now.name, now.shape, choice.config, choice.why)
-            entry = Tuned(self._settings, choice, now, is_watched=not is_stale)
-            kernels = entry.bind(call)
-            if old and not is_stale:
-                entry.calls, entry.checks = old.calls, old.checks + 1
-            if known:
-                others = (other for other in (known, *known.variants) if other is not old)
-                entry.variants = list(itertools.islice(others, _MOST_VARIANTS))
-            if choice.is_final:
-                if choice.needs_alignment:
-                    self.by_key.pop(keys[0], None)
-                    self._keep(self._by_alignment, keys[0], True)
-                self._keep(self.by_key, keys if keys[0] in self._by_alignment else keys[0], entry)
-                if known:
-                    known.variants = []
-            return entry, kernels
-
-
-def _variant_for(call: Arguments, known: Tuned, kernels: Kernels) -> tuple[Tuned | None, Kernels]:
-    made = {id(known.choice.config): kernels}
-    for other in known.variants:
-        with contextlib.suppress(Exception):  # its config may not suit what has changed
-            if id(other.choice.config) not in made:
-                made[id(other.choice.config)] = other.kernels(call)
-            if other.admits(own := made[id(other.choice.config)]):
-                return other, own
-    return None, ()

@@ -10,6 +10,7 @@ import numpy as np
 from ..arrays import dtype_named
 from ..columns import Table
 from ..errors import explain
+from ..labels import either_way
 from ..space import Config
 from ..targets import Target, properties_of
 from . import names, physics, plain, tiling
@@ -178,7 +179,7 @@ def _extracted(rows: Rows, extractors: Sequence[Extractor]) -> Features:
     if not extractors:
         return {}
     found: Features = {}
-    shapes = [Config(shape) for shape in rows.shapes]
+    shapes = [Config(either_way(shape)) for shape in rows.shapes]
     for row, problem in enumerate(np.broadcast_to(rows.problem, rows.configs.rows).tolist()):
         config = Config(rows.configs.record(row))
         for extractor in extractors:

@@ -2,11 +2,11 @@
 
 import dataclasses
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ..arrays import arrays_in, at_rest, layout_of, leaves_in, library_of, words_of
+from ..arrays import arrays_in, at_rest, layout_of, leaves_in, library_of, words_of, words_on_host
 from ..backends import Kernel
 from ..values import digest, is_number
 from .comparison import Values, has_values
@@ -69,7 +69,8 @@ class Inputs:
         self._inouts = {layout_of(array) for kernel in kernels for array in kernel.inouts}
         given = [[layout_of(array) for array in arrays_in(kernel.args)] for kernel in kernels]
         # An output that a kernel gets twice is its input too.
-        unread -= self._inouts | {one for own in given for one in own if own.count(one) > 1}
+        self._inouts |= unread & {one for own in given for one in own if own.count(one) > 1}
+        unread -= self._inouts
         self._everything = [[(kernel.args, kernel.inouts) for kernel in kernels], arguments]
         found = {layout_of(array): array for array in arrays_in(self._everything)}
         most = _LARGEST_LENT_BYTES if is_lent else math.inf
@@ -79,6 +80,9 @@ class Inputs:
             if layout not in unread and 0 < layout.span[1] - layout.span[0] <= most
         ]
         self._device = max((layout.device for layout in found), default="cpu")
+        self._words: Callable[[Any], Any] = words_of
+        if kernels[0].launches_itself:
+            self._device, self._words = "cpu", words_on_host
 
     def blindness(self, is_idle: bool) -> Blindness:
         """Of a check on this data. `is_idle` says that its answer was blank, or no change."""
@@ -104,7 +108,7 @@ class Inputs:
         layout, array = self._arrays[at]
         if math.prod(layout.shape) < 2:
             return
-        values = Values.in_words(words_of(array), layout.dtype)
+        values = Values.in_words(self._words(array), layout.dtype)
         if is_blank := not has_values(values):
             yield f"{at} blank" + " inout" * (layout in self._inouts)
         if is_blank or _is_uniform(values.data):
@@ -118,7 +122,7 @@ class Inputs:
 
     def _digest(self) -> str:
         numbers = [repr(leaf) for leaf in leaves_in(self._everything) if is_number(leaf)]
-        return digest([numbers, [digest_of(words_of(array)) for _, array in self._arrays]])[:16]
+        return digest([numbers, [digest_of(self._words(array)) for _, array in self._arrays]])[:16]
 
 
 def _is_uniform(data: Any) -> bool:

@@ -1,12 +1,16 @@
 """A device that measures, with the builders that serve it."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from .. import cuda
+from ..arrays import device_index
 from ..processes import ProcessGroup, Worker
 from ..targets import Target
 from .builder import Build, LocalBuilder
+from .in_process import InProcessSandbox, InProcessWorker
 from .job import Job
 
 BuildAll = Callable[[Sequence[Job]], list[Build]]
@@ -15,8 +19,28 @@ BuildAll = Callable[[Sequence[Job]], list[Build]]
 class DeviceWorker:
     """Where a measurer's builds and launches take place: on this host, unless it is subclassed."""
 
+    launches_itself = False  # as its kernels do
+
     def __init__(self, device: str, target: Target | None = None) -> None:
         self.device, self.target = device, target or Target.detect(device)
+
+    @property
+    def uses_cupy(self) -> bool:
+        return self.device != "cpu"
+
+    def driver(self) -> str | None:
+        return cuda.driver_version() if self.uses_cupy else None
+
+    def is_capturing(self, stream: Any, uses_torch: bool) -> bool:
+        """Whether the caller is recording a graph."""
+        if not self.uses_cupy:
+            return False
+        return cuda.launch_on(device_index(self.device), stream, uses_torch, cuda.is_capturing)
+
+    def in_process(self, timeout_s: float, flush_l2: bool) -> InProcessWorker:
+        """What takes the worker's place with `isolate=False`."""
+        make = functools.partial(InProcessSandbox, self.device, timeout_s, flush_l2)
+        return InProcessWorker(self.device, make)
 
     @contextlib.contextmanager
     def builder(self, group: ProcessGroup, timeout_s: float) -> Iterator[BuildAll]:

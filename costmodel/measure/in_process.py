@@ -11,7 +11,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
 from .. import cuda
-from ..arrays import at_rest, library_of
+from ..arrays import at_rest, library_of, memory_at
 from ..backends import Launch, chain
 from ..errors import SetupError, TrialFailure, failure_of
 from .devices import open_device
@@ -158,4 +158,4 @@ def _renew(loaded: Loaded) -> None:
 
 def _live(loaded: Loaded, index: int) -> Any:
     slot = loaded.plan.slots[index]
-    return slot.words(loaded.memory.memory[slot.region])
+    return slot.words(memory_at(*loaded.memory.spans[slot.region]))

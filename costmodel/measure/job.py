@@ -38,7 +38,8 @@ class Job:
     inputs: str = ""  # of all but the code
     # With `isolate=False`, the caller's own memory takes the place of `contents`.
     remake: Callable[[], "Job"] | None = None  # a factory may fill one array anew for each config
-    memory: Sequence[Any] = ()  # each region's bytes, and then the arrays that own them
+    spans: Sequence[tuple[str, int, int]] = ()  # each region's device, start and stop
+    owners: Sequence[tuple[int, Any]] = ()  # the arrays in them, with their slots
     exposed: Collection[int] = ()  # the slots that may be written, as far as is known
 
 
@@ -71,8 +72,7 @@ def make_job(kernels: Sequence[Kernel], remake: Callable[[], Job] | None = None)
     writable = set()
 
     def slot_of(array: Any) -> int:
-        owners.append(array)
-        slot = layouts.setdefault(layout_of(array), len(layouts))
+        owners.append((slot := layouts.setdefault(layout_of(array), len(layouts)), array))
         if not isinstance(array, np.ndarray) or array.flags.writeable:
             writable.add(slot)
         return slot
@@ -101,12 +101,12 @@ def make_job(kernels: Sequence[Kernel], remake: Callable[[], Job] | None = None)
         Slot(*places[i], a.shape, a.strides, a.dtype, a.is_torch, labels[i])
         for i, a in enumerate(arrays)
     )
-    memory, exposed, contents = [], set(), {}  # type: ignore[var-annotated]
+    exposed, contents = set(), {}  # type: ignore[var-annotated]
     if remake:
         roles["undeclared"] = tuple(i for i in roles["undeclared"] if i in writable)
         for indices, (outputs, inouts, *others) in zip(reached, declared, strict=True):
             exposed.update(outputs + inouts or indices, *others)
-        keys, memory = list(map(digest, spans)), [*(memory_at(*span) for span in spans), *owners]
+        keys = list(map(digest, spans))
     else:
         _refuse_strays(arrays, received)
         keys, contents = _snapshot(spans, [slots[i] for i in roles["poisoned"]])
@@ -119,7 +119,7 @@ def make_job(kernels: Sequence[Kernel], remake: Callable[[], Job] | None = None)
     inputs = digest([arguments, wiring, [(r.digest, r.phase) for r in plan.regions]])
     inputs = uuid.uuid4().hex if remake else inputs  # since lent arrays are not read
     fingerprint = digest([identities, arguments, wiring])
-    lent = remake, memory, exposed & writable
+    lent = (remake, spans, owners, exposed & writable) if remake else ()
     return Job(tuple(kernels), plan, contents, identities, fingerprint, inputs, *lent)
 
 

@@ -43,7 +43,10 @@ class Measurer:
             limit_s = options.build_timeout_s or options.timeout_s
             self._build_all = clock("compile")(stack.enter_context(on.builder(group, limit_s)))
             plain = options.replace(sanitize=False)  # only a winner meets the sanitizers
-            self._runner = Runner(functools.partial(on.worker, group), on.device, plain)
+            start: Callable[[Any], Any] = functools.partial(on.worker, group)
+            if not options.isolate:
+                start = lambda _: on.in_process(options.timeout_s, options.flush_l2)  # noqa: E731
+            self._runner = Runner(start, on.device, plain)
             stack.callback(self._runner.close)
             self.close = stack.pop_all().close
         self._timer = Timer(self._runner, on.device)

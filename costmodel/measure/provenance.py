@@ -33,12 +33,13 @@ def contract_of(job: Job, options: Options, uses_tf32: bool = False) -> dict[str
 def of_job(job: Job, options: Options, reference_digest: str) -> dict[str, Any]:
     plan = job.plan
     inputs = {slot.region for i, slot in enumerate(plan.slots) if i not in plan.poisoned}
+    uses_cupy = plan.device != "cpu" and not job.kernels[0].launches_itself
     data = job.inputs if job.remake else [plan.regions[at].digest for at in sorted(inputs)]
     return {
         "fingerprint": job.fingerprint,
         "kernels": job.identities,
         "toolchain": toolchain_of(job.kernels),
-        "driver": None if plan.device == "cpu" else cuda.driver_version(),
+        "driver": cuda.driver_version() if uses_cupy else None,
         "arrays": [
             {
                 "dtype": slot.dtype.name,

@@ -12,7 +12,6 @@ from ..errors import SetupError, TrialFailure
 from ..options import Options
 from ..processes import WorkerUnavailable
 from .builder import Build
-from .in_process import InProcessSandbox, InProcessWorker
 from .isolated import IsolatedSandbox
 from .job import Job
 from .plan import Plan
@@ -60,16 +59,13 @@ class Answer:
 
 
 class Runner:
-    """It runs programs in a worker; or with `isolate=False` here, and `start_worker` is unused."""
+    """It runs programs in the worker that `start_worker` gives for a sandbox."""
 
     def __init__(self, start_worker: Callable[..., Any], device: str, options: Options) -> None:
         self.together: Collection[Program] = ()  # these stay loaded side by side
         self._device, self._timeout_s = device, options.timeout_s
         common, own = (device, options.timeout_s, options.flush_l2), pytorch.settings()
-        make: Any = functools.partial(IsolatedSandbox, *common, options.sanitize, own)
-        if not options.isolate:
-            start_worker = functools.partial(InProcessWorker, device)
-            make = functools.partial(InProcessSandbox, *common)
+        make = functools.partial(IsolatedSandbox, *common, options.sanitize, own)
         self._start = functools.partial(start_worker, make)
         self._worker: Any = self._start()
         self._loaded: dict[int, Plan] = {}

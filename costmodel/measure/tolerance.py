@@ -40,7 +40,7 @@ def tolerance_for(
     is_index = not is_inexact(dtypes[0]) and any(map(is_inexact, among))
     if is_index and not isinstance(options.rtol, list):
         own_rtol = None
-    rtol = max(map(_default_rtol, dtypes)) if is_inexact(dtypes[0]) else 0.0
+    rtol = max(map(default_rtol, dtypes)) if is_inexact(dtypes[0]) else 0.0
     eps = max(map(_eps, dtypes))
     if tf32 := tf32 and dtypes[0] == np.float32 and rtol < _TF32_RTOL:
         rtol, eps = _TF32_RTOL, _TF32_EPS
@@ -65,7 +65,7 @@ def _entry(given: Any, position: int) -> float | None:
     return given[position] if position < len(given) else None
 
 
-def _default_rtol(dtype: np.dtype) -> float:
+def default_rtol(dtype: np.dtype) -> float:
     if not is_inexact(dtype):
         return 0.0
     return _RTOL.get(float_info(dtype).dtype.name, max(_eps(dtype), 1e-10))

@@ -8,6 +8,7 @@ import numpy as np
 
 from ..columns import ABSENT, Table
 from ..features import Rows
+from ..labels import Names
 from ..store import Problem, Times
 from ..values import to_json
 from .neighbours import Neighbourhood
@@ -94,6 +95,10 @@ class History:
     @functools.cached_property
     def dimensions(self) -> set[str]:
         return {name for problem in self.problems for name in problem.shape}
+
+    @functools.cached_property
+    def labels(self) -> Names:
+        return next((p.context["labels"] for p in self.problems if "labels" in p.context), {})
 
     @functools.cached_property
     def neighbourhood(self) -> Neighbourhood:

@@ -11,6 +11,7 @@ from ..errors import warn
 from ..options import Options
 from ..paths import StrPath, shipped_folder
 from ..store import Problem, StoreAccess
+from ..targets import INTERPRETER
 from . import files
 from .base import CostModel, Ensemble
 from .experience import Experience
@@ -90,7 +91,8 @@ def _from_runs(
             return general
         warn(f"the model {choice} knows nothing that applies to {problem.kernel}, and is not used")
 
-    own = store.read(lambda opened: stored_model(opened, problem.kernel, tiles, extractors))
+    how = tiles, extractors, problem.target == INTERPRETER
+    own = store.read(lambda opened: stored_model(opened, problem.kernel, *how))
     runs = len(own.history) if own and own.overlap(candidates) else 0
     members: list[tuple[CostModel, float]] = [(own, runs)] if own and runs else []
     if choice is not False and runs < DEFAULTS.outgrown * DEFAULTS.shipped_runs:

@@ -67,7 +67,7 @@ def _differs(column: Column, value: str) -> np.ndarray:
 
 
 def _build(problem: Problem) -> str:
-    kept = {key: value for key, value in problem.context.items() if key != "layout"}
+    kept = {key: value for key, value in problem.context.items() if key not in ("layout", "labels")}
     return f"build {to_json(kept)}"
 
 

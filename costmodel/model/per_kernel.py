@@ -10,6 +10,7 @@ import numpy as np
 
 from ..columns import Table
 from ..features import Extractor, Recipe, Rows
+from ..labels import relabelled
 from ..store import Problem
 from .base import Prediction
 from .history import History
@@ -55,9 +56,9 @@ class KernelModel:
         settings = self.settings
         columns = _respelt(candidates.columns, self.history.configs.columns)
         table = Table(dict(sorted(columns.items())), candidates.rows)
-        problem = dataclasses.replace(
-            problem, shape=_respelt(problem.shape, self.history.dimensions)
-        )
+        shape = _respelt(relabelled(problem.shape, self.history.labels), self.history.dimensions)
+        names = {"labels": self.history.labels} if "labels" in problem.context else {}
+        problem = dataclasses.replace(problem, shape=shape, context=problem.context | names)
         rows = Rows(table, [problem.shape], [problem.target], np.zeros(1, int))
         predicted = self.trees.predict(self.recipe.features(rows, self.extractors), table.rows)
 

@@ -21,19 +21,27 @@ _kept: dict[Hashable, ModelFile] = {}
 
 
 def stored_model(
-    store: Store, kernel: str, tiles: Mapping[str, str], extractors: Sequence[Extractor]
+    store: Store,
+    kernel: str,
+    tiles: Mapping[str, str],
+    extractors: Sequence[Extractor],
+    interpreted: bool = False,
 ) -> KernelModel | None:
     with store.reading():
         if not (revision := store.revision(kernel)):
             return None
-        name = digest(["prior", files.VERSION, revision.origin, tiles])
+        name = digest(["prior", files.VERSION, revision.origin, tiles, *[True] * interpreted])
         # A function cannot be recognised in another process, so its model stays in this one.
         key = (name, *map(id, extractors))
         model = _kept.get(key) or (None if extractors else files.from_cache(name))
-        if model and (current := _up_to_date(model, store, kernel, revision.token)):
+        if (
+            model
+            and not interpreted
+            and (current := _up_to_date(model, store, kernel, revision.token))
+        ):
             keep(_kept, key, model, _MOST_KEPT)
             return current
-        times = store.times(kernel)
+        times = store.times(kernel, interpreted=interpreted)
     history = History.of(times)
     if not history.is_instructive:
         return None

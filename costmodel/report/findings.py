@@ -41,7 +41,7 @@ class Findings:
 
 
 def study(store: Store, kernel: str, runs_to_fit: int) -> Findings:
-    times = store.times(kernel)
+    times = store.times(kernel, interpreted=True)
     recent = [winner for _, winner in itertools.islice(store.winners(kernel), _RECENT_WINNERS)]
     crowned = {winner.problem.key: winner.config for winner in reversed(recent)}
     space = recent[0].details.get("space") if recent else None

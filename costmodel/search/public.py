@@ -5,6 +5,7 @@ from typing import Any
 
 from ..errors import STATUSES
 from ..features import Extractor
+from ..labels import labelled
 from ..model.lookup import ModelArgument
 from ..options import Factory, Options, check_shape
 from ..space import Space, as_list, candidates_of, first_guesses
@@ -46,23 +47,25 @@ class Search:
     ) -> None:
         options = Options.of(name=name, model=model, seed=seed, tiles=tiles, extractors=extractors)
         device, extents = as_target("unknown" if target is None else target), check_shape(shape)
-        self._describe = None
+        self._describe, self._store = None, StoreAccess(store)
         if factory is not None:
             from ..backends import naming, survey
 
             space = space if isinstance(space, Space) else as_list(space)
             first, kernels = survey.first_kernels(factory, first_guesses(space, shape))
             device = device if target else survey.target_of(kernels) or device
+            name = name or naming.name_of(kernels)
             if shape is None:
-                shape = extents = naming.shape_for(kernels, normalise_fields(first))
+                shape = naming.shape_for(kernels, normalise_fields(first))
+                names = naming.names_for(shape, kernels, name, self._store)
+                shape = extents = labelled(shape, names)
+                context = {**(context or {}), "labels": names} if names else context
             if tiles is None:
                 options = options.replace(tiles=naming.tiles_of(kernels, first, extents))
-            name = name or naming.name_of(kernels)
             self._describe = survey.describer(factory, kernels, device)
         candidates = self._candidates = candidates_of(space, shape or {}, device, options.seed)
         name = name or f"kernel({', '.join(candidates.table.columns)})"
         self._problem = Problem(name, device, extents, normalise_fields(context or {}))
-        self._store = StoreAccess(store)
         self._ranker = Ranker(candidates, self._problem, options, self._store, self._describe)
         self.notes = self._ranker.notes
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from ..errors import warn
+from ..labels import renamed
 from ..model.lookup import model_for
 from ..options import Options
 from ..space import Candidates
@@ -37,6 +38,10 @@ class Ranker:
         self.candidates, self.problem = candidates, problem
         self.notes: list[str] = []
         table, seed = candidates.table, options.seed
+        if options.tiles and (names := problem.context.get("labels")):
+            options = options.replace(
+                tiles={p: renamed(d, names) for p, d in options.tiles.items()}
+            )
         _check_tiles(options, table.columns, problem)
         survey = (lambda *some: describe(candidates.configs_in(*some))) if describe else None
         model = model_for(options, store, table, problem, survey)

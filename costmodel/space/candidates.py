@@ -97,6 +97,12 @@ def candidates_of(
     return Listed(space, shape, target, None if product.size <= most else int(most), seed)
 
 
+def is_in(space: Space, sieve: Sieve, fields: Mapping[str, Any]) -> bool:
+    """Whether one stored config is legal, with no listing of the others."""
+    row = space.definition.product.row_of(fields)
+    return row is not None and sieve.verdicts(space.definition.product, row[None])[0] < 0
+
+
 def first_guesses(
     space: Space | list[Any], shape: Mapping[str, Any] | None, budget_s: float | None = None
 ) -> Iterable[Any]:

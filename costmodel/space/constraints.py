@@ -80,6 +80,11 @@ class Sieve:
 
         return np.fromiter(map(verdict, product.configs(rows, kind)), int, len(rows))
 
+    def suits(self, config: Any) -> bool:
+        """Whether a config from outside the space, as a baseline may be, suits shape and target."""
+        tests = (c for c in self.constraints if c.needs)
+        return all(c.test(config, **{name: self._context[name] for name in c.needs}) for c in tests)
+
     def listed(self, product: Product) -> tuple[np.ndarray, Counts]:
         rows = product.rows()
         verdicts = self.verdicts(product, rows)

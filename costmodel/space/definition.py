@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import xxhash
 
+from ..labels import either_way
 from ..targets import Target
 from ..values import digest
 from .config import Config
@@ -37,7 +38,7 @@ class Definition:
         )
 
     def sieve(self, shape: Mapping[str, Any] | None, target: Target | None) -> Sieve:
-        known = {"shape": None if shape is None else Config(shape), "target": target}
+        known = {"shape": None if shape is None else Config(either_way(shape)), "target": target}
         return Sieve(
             self.constraints, {n: value for n, value in known.items() if value is not None}
         )

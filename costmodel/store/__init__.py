@@ -2,9 +2,10 @@
 
 from .access import StoreAccess, StoreArgument, store_path
 from .database import Store, Times
-from .records import Problem, Run, StoredChoice, StoredWinner, shape_of_arrays
+from .records import MetCall, Problem, Run, StoredChoice, StoredWinner, shape_of_arrays
 
 __all__ = [
+    "MetCall",
     "Problem",
     "Run",
     "Store",

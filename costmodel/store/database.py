@@ -14,13 +14,14 @@ import numpy as np
 
 from ..errors import StoreError
 from ..paths import StrPath
-from ..targets import Target, properties_of
+from ..targets import INTERPRETER, Target, properties_of
 from ..values import to_json
 from . import schema
-from .records import Problem, Run, StoredChoice, StoredWinner
+from .records import MetCall, Problem, Run, StoredChoice, StoredWinner
 
 Mark = Sequence[Any]  # a trial's number in this store, and its id
 _OF_KERNEL = "(?1 IS NULL OR kernel = ?1)"
+_MOST_MET = 10_000
 _FAILED_WRITES = ("SQLITE_IOERR_WRITE", "SQLITE_IOERR_SHMSIZE", "SQLITE_IOERR_TRUNCATE")
 _TIMES = np.dtype([("problem", "i8"), ("config", "i8"), ("seconds", "f8"), ("disturbed", "?")])
 
@@ -125,6 +126,26 @@ class Store:
                 for row in rows
             ]
 
+    def add_met(self, met: MetCall) -> None:
+        """Only the latest are kept."""
+        names = met.call, met.function, met.kernel, met.target
+        row = *names, to_json(met.shape), to_json(met.arguments), met.created
+        with self.writing() as database:
+            database.execute(schema.MET_TABLE)
+            last = database.execute("REPLACE INTO met VALUES (?, ?, ?, ?, ?, ?, ?)", row).lastrowid
+            database.execute("DELETE FROM met WHERE rowid <= ?", ((last or 0) - _MOST_MET,))
+
+    def met(self) -> list[MetCall]:
+        """Newest first."""
+        with self.reading() as database:
+            if not database.execute("SELECT 1 FROM sqlite_master WHERE name = 'met'").fetchone():
+                return []
+            rows = database.execute("SELECT * FROM met ORDER BY rowid DESC")
+            return [
+                MetCall(call, function, kernel, target, json.loads(shape), json.loads(given), at)
+                for call, function, kernel, target, shape, given, at in rows
+            ]
+
     def prune_winners(self, kernel: str | None, before: float) -> int:
         problems = f"problem IN (SELECT id FROM problems WHERE {_OF_KERNEL})"
         with self.writing() as database:
@@ -158,10 +179,11 @@ class Store:
         query = (
             "SELECT (SELECT count(*) FROM trials WHERE problem = problems.id), "
             f"(SELECT {schema.IS_DESCRIBED} > 0 FROM trials WHERE problem = problems.id "
-            "ORDER BY id DESC LIMIT 1) FROM problems WHERE kernel = ? ORDER BY id DESC LIMIT ?"
+            "ORDER BY id DESC LIMIT 1) FROM problems WHERE kernel = ? AND target != ? "
+            "ORDER BY id DESC LIMIT ?"
         )
         with self._errors():
-            return self._connection.execute(query, (kernel, most)).fetchall()
+            return self._connection.execute(query, (kernel, INTERPRETER.name, most)).fetchall()
 
     def described(
         self, target: Target | None = None, most: int = -1, kernel: str | None = None
@@ -190,6 +212,16 @@ class Store:
                     outcome = status, seconds, None, bool(disturbed), {"structure": structure}
                     runs.append(Run(problem_of(*about), json.loads(config), *outcome, uid))
         return runs
+
+    def labels(self, kernel: str) -> dict[str, str] | None:
+        """The names under which a shape was first read from its arguments, if one has been."""
+        query = (
+            "SELECT json_extract(context, '$.labels') FROM problems WHERE kernel = ? AND "
+            """(instr(context, '"labels":{') OR instr(shape, '"array0.0":')) ORDER BY id LIMIT 1"""
+        )
+        with self._errors():
+            row = self._connection.execute(query, (kernel,)).fetchone()
+            return row and json.loads(row[0] or "{}")
 
     def kernels(self) -> list[str]:
         with self._errors():
@@ -271,9 +303,16 @@ class Store:
                 outcome = (status, seconds, error, bool(disturbed), json.loads(details))
                 yield Run(problems[problem], json.loads(config), *outcome, *rest)
 
-    def times(self, kernel: str | None = None, after: Mark | None = None) -> Times:
+    def times(
+        self, kernel: str | None = None, after: Mark | None = None, *, interpreted: bool = False
+    ) -> Times:
+        """Those from Triton's interpreter are left out, unless they are asked for."""
         with self.reading() as database:
-            problems = self.problems(kernel, after=after)
+            problems = {
+                id: problem
+                for id, problem in self.problems(kernel, after=after).items()
+                if interpreted or problem.target.model != INTERPRETER.model
+            }
             found = database.execute(
                 "SELECT problem, config, iif(status = 'ok', seconds, 9e999), disturbed FROM trials "
                 "WHERE problem IN (SELECT value FROM json_each(?))",

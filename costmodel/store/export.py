@@ -19,7 +19,13 @@ _LOOKS_LIKE_NUMBER = re.compile(r"[\d.,][\d\s.,'\u2019]*\d")
 def export_csv(store: Store, file: TextIO, kernel: str | None = None, details: bool = True) -> None:
     problems = store.problems(kernel)
     shapes = sorted({name for problem in problems.values() for name in problem.shape})
-    configs = sorted({name for config in store.times(kernel).configs.values() for name in config})
+    configs = sorted(
+        {
+            name
+            for config in store.times(kernel, interpreted=True).configs.values()
+            for name in config
+        }
+    )
     writer = csv.writer(file)
     named = [*(f"shape.{name}" for name in shapes), *(f"config.{name}" for name in configs)]
     writer.writerow(["kernel", "target", *named, "seconds", "status", *EXTRA_COLUMNS])

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from ..labels import labelled
 from ..targets import Target, properties_of
 from ..values import digest
 
@@ -18,7 +19,11 @@ class Problem:
     kernel: str
     target: Target
     shape: dict[str, Any]
-    context: dict[str, Any] = field(default_factory=dict)  # layout, toolchain, contract, source
+    context: dict[str, Any] = field(default_factory=dict)  # layout, toolchain, contract and so on
+
+    def __post_init__(self) -> None:
+        if isinstance(names := self.context.get("labels"), dict):
+            object.__setattr__(self, "shape", labelled(self.shape, names))
 
     @functools.cached_property
     def key(self) -> str:
@@ -68,6 +73,19 @@ class StoredChoice:
     config: dict[str, Any]
     seconds: float | None  # None if it was taken from a nearby shape, and only checked
     details: dict[str, Any]
+    created: float = field(default_factory=time.time)
+
+
+@dataclass(frozen=True)
+class MetCall:
+    """A call that a decorated function served without tuning it."""
+
+    call: str  # as a choice for it would have
+    function: str
+    kernel: str
+    target: str
+    shape: dict[str, Any]
+    arguments: Any  # their outline, if they can be made again
     created: float = field(default_factory=time.time)
 
 

@@ -42,6 +42,11 @@ _TABLES = (
 # It is made with the first such trial. SQLite keeps it up, so earlier releases can still write.
 IS_DESCRIBED = """instr(details, '"structure":')"""
 DESCRIBED_INDEX = f"CREATE INDEX IF NOT EXISTS described ON trials (id) WHERE {IS_DESCRIBED}"
+# It is made with its first row, and earlier releases pass over it.
+MET_TABLE = """CREATE TABLE IF NOT EXISTS met (
+    call TEXT NOT NULL, function TEXT NOT NULL, kernel TEXT NOT NULL, target TEXT NOT NULL,
+    shape TEXT NOT NULL, arguments TEXT NOT NULL, created REAL NOT NULL, UNIQUE (call, function)
+)"""
 
 
 def connect(path: Path, *, create: bool) -> sqlite3.Connection:

@@ -54,6 +54,10 @@ class Target:
         return "sm_{}{}".format(*self.compute_capability) if self.compute_capability else None
 
 
+# Its times say nothing about any device, so only searches under it learn from them.
+INTERPRETER = Target("Triton interpreter", kind="cpu")
+
+
 def as_target(target: Target | str) -> Target:
     if not isinstance(target, Target | str):
         raise TypeError(f"target must be a costmodel.Target or a device name, not {target!r}")

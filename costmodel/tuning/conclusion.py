@@ -79,7 +79,7 @@ def conclude(
     why = "the baseline, which nothing beat" if trial is baseline else "the fastest in the retest"
     why = "the stored winner, which nothing beat" if trial.key == log.incumbent else why
     logger.info("chose %s: %s, checked by %s", trial.config, why, checker.method)
-    bare = dataclasses.replace(job, contents={}, remake=None, memory=())  # only what a launch needs
+    bare = dataclasses.replace(job, contents={}, remake=None, owners=())  # only what a launch needs
     return Result(
         best=Winner(trial.config, *measured, Program(bare, program.binaries)),
         trials=trials,

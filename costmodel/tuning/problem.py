@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..backends import Kernel
-from ..backends.naming import name_of, problem_arrays, shape_for
+from ..backends.naming import name_of, names_for, problem_arrays, shape_for
+from ..labels import Labelled, labelled
 from ..measure.provenance import toolchain_of
 from ..options import Options, check_shape
 from ..space import Candidates, Config, Space
-from ..store import Problem
+from ..store import Problem, StoreAccess
 from ..targets import Target
 from ..values import digest, fields_of, normalise, normalise_fields, to_json
 
@@ -18,7 +19,12 @@ _ALIGNMENT_CLASS = 16
 
 
 def problem_of(
-    config: Any, kernels: Sequence[Kernel], target: Target, options: Options, labels: dict[str, Any]
+    config: Any,
+    kernels: Sequence[Kernel],
+    target: Target,
+    options: Options,
+    labels: dict[str, Any],
+    store: StoreAccess,
 ) -> Problem:
     arrays = problem_arrays(kernels)
     context = {
@@ -30,10 +36,13 @@ def problem_of(
         "toolchain": toolchain_of(kernels),
         "source": digest([kernel.identity()["source"] for kernel in kernels]),
     }
-    shape = check_shape(options.shape)
+    name, shape = options.name or name_of(kernels), check_shape(options.shape)
     if options.shape is None:
         shape = shape_for(kernels, normalise_fields(config)) | labels
-    return Problem(options.name or name_of(kernels), target, shape, context)
+        shape = labelled(shape, names_for(shape, kernels, name, store))
+    if isinstance(shape, Labelled) and shape.names:
+        context["labels"] = shape.names
+    return Problem(name, target, shape, context)
 
 
 def as_config(baseline: Any, candidates: Candidates, space: Space | list[Any]) -> Any:

@@ -68,6 +68,23 @@ class Result:
     # Nine times in ten, no untried config is over this many times as fast as the winner.
     headroom: float = math.inf
 
+    def __str__(self) -> str:
+        from . import summaries
+
+        return summaries.as_text(self)
+
+    def to_frame(self) -> Any:
+        """The trials as a pandas frame, one in each row, with the plain CSV's columns."""
+        from . import summaries
+
+        return summaries.as_frame(self)
+
+    def to_json(self) -> str:
+        """The winner, the trials and all that was found out about them, as JSON text."""
+        from . import summaries
+
+        return summaries.as_json(self)
+
     def _repr_html_(self) -> str:
         from ..display import render
 

@@ -11,6 +11,7 @@ from ..errors import TrialFailure, TuningError
 from ..measure.checker import Checker, saved
 from ..measure.device_worker import DeviceWorker
 from ..measure.job import Job, job_of, kernels_of
+from ..measure.launcher import worker_for
 from ..measure.measurer import Measurer
 from ..measure.sanitizers import sanitizers
 from ..measure.timing import Stopwatch
@@ -49,11 +50,12 @@ class Task:
     @functools.cached_property
     def worker(self) -> DeviceWorker:
         """Where the arrays are, until another is assigned."""
-        return DeviceWorker(self._job.plan.device)
+        return worker_for(self.kernels, self._job.plan.device)
 
     @property
     def problem(self) -> Problem:
-        return problem_of(self.first, self.kernels, self.worker.target, self.options, self.labels)
+        about = self.worker.target, self.options, self.labels, self.store
+        return problem_of(self.first, self.kernels, *about)
 
     def validate(self) -> None:
         """Work out and save the references, and refuse what would fail later."""

@@ -32,6 +32,12 @@ class Workload:
     demo_shapes: Sequence[Mapping[str, Any]]
     case: Callable[..., Case]  # takes a shape's entries and `device` as keywords
     shapes: Sequence[Mapping[str, Any]]  # to collect training runs on
+    keywords: Sequence[str] = ()  # of a user's function
+
+    @property
+    def sizes(self) -> Sequence[str]:
+        """The entries of its shapes, as far as they are known."""
+        return list(self.shapes[0]) if self.shapes else self.keywords
 
     def check_shape(self, shape: Mapping[str, Any]) -> Mapping[str, Any]:
         if not self.shapes:

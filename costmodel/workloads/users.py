@@ -14,14 +14,19 @@ from .base import Case, Workload
 _KEYS = ("factory", "space", "reference", "shape", "rtol")
 
 
-def users_workload(name: str) -> Workload:
-    """The function takes a shape as keywords, and gives those of `rank_then_measure` as a dict."""
+def loaded(name: str) -> Any:
     sys.path.insert(0, os.getcwd())
     try:
-        function = pkgutil.resolve_name(name)
-        signature = inspect.signature(function)
+        return pkgutil.resolve_name(name)
     except Exception as error:
         raise ValueError(f"the workload {name} cannot be loaded: {explain(error)}") from error
+
+
+def users_workload(name: str) -> Workload:
+    """The function takes a shape as keywords, and gives those of `rank_then_measure` as a dict."""
+    if not callable(function := loaded(name)):
+        raise ValueError(f"the workload {name} cannot be loaded: it is no function")
+    signature = inspect.signature(function)
 
     def case(device: str | None = None, **shape: Any) -> Case:
         given = shape | ({"device": device} if device else {})
@@ -42,4 +47,6 @@ def users_workload(name: str) -> Workload:
         fields["labels"] = {key: value for key, value in shape.items() if type(value) is not int}
         return Case(**fields)
 
-    return Workload("", Space(unused=[0]), {}, (), case, ())
+    takes_any = any(p.kind == p.VAR_KEYWORD for p in signature.parameters.values())
+    keywords = () if takes_any else tuple(n for n in signature.parameters if n != "device")
+    return Workload("", Space(unused=[0]), {}, (), case, (), keywords)

@@ -1,4 +1,3 @@
-import functools
 import json
 from concurrent.futures import ThreadPoolExecutor
 
@@ -6,7 +5,7 @@ import numpy as np
 import pytest
 
 import costmodel as cm
-from costmodel.decorator import searching, wrapper
+from costmodel.decorator import searching
 from costmodel.store import StoredChoice
 
 from ..helpers import PRELUDE, command, finished, stored_runs
@@ -251,7 +250,7 @@ def test_no_fallback_does_what_was_forbidden():
 
 
 def test_the_memory_cache_is_bounded(monkeypatch):
-    monkeypatch.setattr(wrapper, "_keep", functools.partial(wrapper.keep, most=4))
+    monkeypatch.setattr("costmodel.decorator.memory.MOST_KEYS", 4)
     spaces = []
     scale = scaler(lambda x: spaces.append(len(x)) or SPACE, mode="frozen", baseline=SPACE[1])
     for n in (1, 2, 1, 3, 4, 5, 5, 1):

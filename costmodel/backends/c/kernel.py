@@ -58,11 +58,13 @@ class CKernel(SourceKernel):
         return functools.partial(library.load(binary, self.entry), *arguments)
 
     def run(self, memo: dict[Any, Any], stream: Any = None) -> None:
-        if (call := memo.get("call")) is None:
-            binary = self._built(memo, "binary")
-            function = library.load(binary, self.entry)
-            call = memo["call"] = Caller(self.entry, library.parameters_of(binary), function).call
-        call(self.args)
+        (memo.get("call") or self.load(memo))(self.args)
+
+    def load(self, memo: dict[Any, Any]) -> Any:
+        binary = self._built(memo, "binary")
+        function = library.load(binary, self.entry)
+        memo["call"] = Caller(self.entry, library.parameters_of(binary), function).call
+        return memo["call"]
 
     def _searching(self, folder: Path) -> list[str]:
         return ["-iquote", str(folder)]

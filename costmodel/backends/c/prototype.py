@@ -1,5 +1,6 @@
 """The parameter types of a function, read from preprocessed C."""
 
+import functools
 import re
 from typing import NamedTuple
 
@@ -8,6 +9,7 @@ import numpy as np
 from ...errors import TrialFailure
 
 _NOISE = re.compile(r"""^\#.*$|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'""", re.MULTILINE)
+_COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
 _PARENTHESES = r"\((?:[^()]|\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\))*\)"
 _ATTRIBUTE = re.compile(rf"\b__attribute__\s*{_PARENTHESES}")
 _TYPEDEF = re.compile(r"\btypedef\s+((?:[^;{}]|\{[^{}]*\})*);")
@@ -38,15 +40,27 @@ class Parameter(NamedTuple):
 
 def parameters(preprocessed: str, entry: str) -> list[Parameter]:
     code = _NOISE.sub(" ", preprocessed)
-    definition = re.search(
-        rf"\b{entry}\s*({_PARENTHESES})\s*(?:{_ATTRIBUTE.pattern}\s*)*\{{", code
-    ) or re.search(rf"(?<=[\w*])\s*\b{entry}\s*({_PARENTHESES})\s*;", code)
+    definition = _definition(code, entry) or re.search(
+        rf"(?<=[\w*])\s*\b{entry}\s*({_PARENTHESES})\s*;", code
+    )
     if not definition:
         raise TrialFailure("compile_error", f"the source defines no function named {entry!r}")
     declared = _split(_ATTRIBUTE.sub(" ", definition[1][1:-1]))
     if declared in ([""], ["void"]):
         return []
     return [Parameter(text, *_type_of(text, code)) for text in declared]
+
+
+@functools.lru_cache(maxsize=64)
+def names(source: str, entry: str) -> list[str]:
+    """Of the parameters, in source that has met no preprocessor. A macro may hide them."""
+    definition = _definition(_NOISE.sub(" ", _COMMENT.sub(" ", source)), re.escape(entry))
+    declared = _split(definition[1][1:-1]) if definition else []
+    return ["".join(re.findall(r"\w+", text.partition("[")[0])[-1:]) for text in declared]
+
+
+def _definition(code: str, entry: str) -> re.Match[str] | None:
+    return re.search(rf"\b{entry}\s*({_PARENTHESES})\s*(?:{_ATTRIBUTE.pattern}\s*)*\{{", code)
 
 
 def _split(text: str) -> list[str]:

@@ -13,6 +13,7 @@ import numpy as np
 
 from ...values import digest
 from ..base import Kernel
+from . import prototype
 from .inputs import local_inputs
 
 _IDENTIFIER = re.compile(r"[A-Za-z_]\w*", re.ASCII)
@@ -74,6 +75,10 @@ class SourceKernel(Kernel):
 
     def recipe(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
         return (self.source, self.entry), {"defines": self.defines, "flags": self.flags}
+
+    def parameters(self) -> Sequence[str]:
+        names = prototype.names(self.source, self.name)
+        return names if len(names) == len(self.args) else ()
 
     def recogniser(self) -> Callable[[Any], bool]:
         given = self._given

@@ -125,9 +125,12 @@ class CudaKernel(SourceKernel):
                 self.args, self.grid, self.block, self.shared_bytes, stream
             ):
                 return
+        self.load(memo).launch(self.grid, self.block, self.shared_bytes, stream)
+
+    def load(self, memo: dict[Any, Any]) -> Function:
         function = self._function(self._built(memo, repr(self._given)))
         remember(memo, CudaKernel, (self._given, function))
-        function.launch(self.grid, self.block, self.shared_bytes, stream)
+        return function
 
     def recogniser(self) -> Callable[[Any], bool]:
         given, block = self._given, self.block

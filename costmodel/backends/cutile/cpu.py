@@ -50,6 +50,9 @@ class CpuBackend(TileBackend):
         alive: list[Any] = []
         prepared.run(prepared.packer.pack(_head(grid, options), words, alive))
 
+    def load(self, kernel: Any, args: Sequence[Any]) -> None:
+        _Prepared(self._binary(kernel, args), args, adapter.annotations_of(kernel))
+
     def check_devices(self, devices: set[str]) -> None:
         if elsewhere := devices - {"cpu"}:
             raise TypeError(

@@ -11,8 +11,10 @@ from ...structure import Sketch
 from ...values import digest
 from .. import cubin
 from ..base import Builder, Kernel, Launch
+from ..functions import positional_names
 from ..identity import describe, sketch
 from . import adapter, dispatch
+from .cpu import CpuBackend
 from .protocol import Options, TileBackend, as_grid
 
 _GPU = dispatch.BUILT_IN["cuda"]
@@ -133,6 +135,15 @@ class CuTileKernel(Kernel):
             backend.launch(self.grid, kernel, self.args, self.options)
         else:
             cuda.on_stream(stream, backend.launch, self.grid, kernel, self.args, self.options)
+
+    def load(self, memo: dict[Any, Any]) -> None:
+        """On a GPU, `ct.launch` alone loads what was built."""
+        kernel, backend = memo.setdefault("kept", (self._kept(), self.backend))
+        if isinstance(backend, CpuBackend):
+            backend.load(kernel, self.args)
+
+    def parameters(self) -> Sequence[str]:
+        return positional_names(adapter.function_of(self._given[0]))
 
     def constants(self) -> list[Any]:
         return [self.args[at] for at in self._constant_places()]

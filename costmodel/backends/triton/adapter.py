@@ -1,8 +1,12 @@
 """All that depends on Triton's private names: its specialisation, compiler and launch ABI."""
 
+import contextlib
 import ctypes
+import functools
+import inspect
 import re
 import sys
+import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from types import FunctionType
@@ -16,6 +20,7 @@ from .. import binary
 from ..functions import nameless_copy
 
 _FLOATS = {"fp16": "float16", "bf16": "bfloat16", "fp32": "float32", "fp64": "float64"}
+_INTERPRETER = threading.RLock()
 _TF32_DOT = re.compile(r"inputPrecision = tf32 .*xf32> \*")
 
 
@@ -108,10 +113,52 @@ def compile_kernel(
         "threads": 32 * about.num_warps,
         "shared_bytes": about.shared,
         "scratch_bytes": about.global_scratch_size,
-        # `tf32x3` also runs on those units, but is as exact as float32.
-        "tf32": bool(_TF32_DOT.search(compiled.asm["ttir"])) and "tf32" in compiled.asm["ptx"],
+        "tf32": _uses_tf32(compiled),
     }
     return binary.pack(summary, compiled.asm["cubin"])
+
+
+def load(compiled: Any) -> bool:
+    """Onto its GPU, which raises if it needs too much of that. Gives whether it uses TF32."""
+    if compiled is None:  # a hook of Triton's has taken over
+        return False
+    compiled._init_handles()
+    return _uses_tf32(compiled)
+
+
+def _uses_tf32(compiled: Any) -> bool:
+    """`tf32x3` also runs on those units, but is as exact as float32. AMD calls them `xf32`."""
+    code = compiled.asm.get("ptx") or compiled.asm.get("amdgcn", "")
+    return bool(_TF32_DOT.search(compiled.asm.get("ttir", "")) and re.search("[tx]f32", code))
+
+
+def one_at_a_time(is_compiled: bool) -> contextlib.AbstractContextManager[Any]:
+    """The interpreter keeps a launch's state in globals."""
+    return contextlib.nullcontext() if is_compiled else _INTERPRETER
+
+
+def own_timer(autotuner: Any) -> Callable[..., Any] | None:
+    """What its `do_bench`, `warmup`, `rep` or `use_cuda_graph` have asked for."""
+    return autotuner._do_bench
+
+
+def announce(
+    kernel: Any, key: Any, config: Any, timings: dict[Any, list[float]], seconds: float
+) -> None:
+    """Tell of a search where Triton would: to its listener, and by TRITON_PRINT_AUTOTUNING."""
+    knobs = triton().knobs.autotuning
+    if listener := getattr(knobs, "listener", None):
+        about = {"configs_timings": timings, "duration": seconds, "cache_hit": False}
+        listener(fn=kernel, key=key, best_config=config, **about)
+    if knobs.print:
+        tried = f"{len(timings)} configs in {seconds:.2f} s"
+        print(f"costmodel tuned {kernel.fn.__name__} for {key} with {tried}; best config: {config}")
+
+
+@functools.lru_cache(maxsize=256)
+def defaults_of(function: FunctionType) -> dict[str, Any]:
+    parameters = inspect.signature(function).parameters.values()
+    return {p.name: p.default for p in parameters if p.default is not p.empty}
 
 
 def is_compiled_in(value: Any) -> bool:

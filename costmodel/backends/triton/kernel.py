@@ -98,11 +98,18 @@ class TritonKernel(Kernel):
                 self.args, self.grid, block, shared_bytes, stream
             ):
                 return
+        function, block, shared_bytes = self.load(memo)
+        function.launch(self.grid, block, shared_bytes, stream)
+
+    def load(self, memo: dict[Any, Any]) -> tuple[Function, cubin.Extents, int]:
+        given = self.kernel, self.meta, [*map(type, self.meta.values())]
         kinds = adapter.specialisation(self.kernel, self._arguments())
         binary = self._built(memo, repr([self.identity() | {"grid": None}, kinds]))
-        function, block, shared_bytes = self._function(binary)
-        remember(memo, TritonKernel, (given, function, block, shared_bytes))
-        function.launch(self.grid, block, shared_bytes, stream)
+        remember(memo, TritonKernel, (given, *(loaded := self._function(binary))))
+        return loaded
+
+    def parameters(self) -> Sequence[str]:
+        return self.kernel.arg_names
 
     def constants(self) -> list[Any]:
         return [self.args[at] for at in self.kernel.constexprs if at < len(self.args)]

@@ -1,0 +1,43 @@
+"""Calling a `reference` on a call's arguments, which it must leave as they are."""
+
+import copy
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from .. import pytorch
+from ..arrays import arrays_in, at_rest, is_array, layout_of, leaves_in, words_of
+from ..backends import Kernel
+from ..measure.checker import saved
+from ..measure.in_process import preserved
+
+
+def answer_of(
+    run: Callable[[Any, Any], Any], kernels: Sequence[Kernel], args: Any, kwargs: Any, isolate: bool
+) -> Any:
+    """It may work in place, so it gets copies, or else what the kernels may write is saved."""
+    given = arrays_in([args, kwargs, [kernel.args for kernel in kernels]])
+    device = max((layout_of(array).device for array in given), default="cpu")
+    with pytorch.without_grad():
+        if isolate:
+            with at_rest(device):
+                return saved(run(*_copied(args, kwargs)))
+        written = [
+            array
+            for k in kernels
+            for array in arrays_in([k.roles, k.outputs or k.inouts or k.args])
+            if not isinstance(array, np.ndarray) or array.flags.writeable
+        ]
+        unique = {layout_of(array): array for array in written}
+        with preserved(list(map(words_of, unique.values())), device):
+            return saved(run(args, kwargs))
+
+
+def _copied(args: Any, kwargs: Mapping[str, Any]) -> tuple[Any, Any]:
+    """With copies of the arrays and of their containers, and of nothing else."""
+    made = {}
+    for leaf in leaves_in([args, kwargs]):
+        make = is_array(leaf) and (getattr(leaf, "clone", None) or getattr(leaf, "copy", None))
+        made[id(leaf)] = make() if make else leaf
+    return copy.deepcopy((args, dict(kwargs)), made)

@@ -1,0 +1,122 @@
+"""`@autotune` inside a model."""
+
+import copy
+
+import numpy as np
+import pytest
+
+import costmodel as cm
+
+from ..helpers import PRELUDE, ROOT, finished
+from .test_autotune import searches  # noqa: F401
+
+torch = pytest.importorskip("torch")
+SOURCE = f"""{PRELUDE}
+void weigh(float *x, float *w, float *out, long n) {{
+    for (long i = 0; i < n - n % STEP; i++) out[i] = x[i] * w[i];
+    spin(200 * (STEP == 1));
+}}"""
+STEPS = cm.Space(step=[4, 1])
+
+
+def weighing(config, x, w):
+    out = torch.empty_like(x)
+    args = x, w, out, len(x)
+    return cm.CKernel(SOURCE, "weigh", defines={"STEP": config.step}, args=args, returns=out)
+
+
+def weigher(**options):
+    return cm.autotune(STEPS, reference=lambda x, w: (x * w).numpy(), **options)(weighing)
+
+
+class Layer(torch.nn.Module):
+    def __init__(self, n):
+        super().__init__()
+        self.weight, self.calls = torch.nn.Parameter(torch.randn(n)), []
+
+    @cm.autotune(lambda x: STEPS, reference=lambda self, x: x[: len(self.weight)] * self.weight)
+    def forward(self, config, x):
+        self.calls.append(config)
+        return weighing(config, x[: len(self.weight)], self.weight)
+
+
+def test_autograd_and_inference_mode():
+    weigh = weigher()
+
+    class Weigh(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x, w):
+            ctx.save_for_backward(x, w)
+            return weigh(x, w)
+
+        @staticmethod
+        def backward(ctx, grad):
+            return tuple(weigh(grad.contiguous(), one) for one in reversed(ctx.saved_tensors))
+
+    x, w = (torch.nn.Parameter(torch.randn(10)) for _ in "xw")
+    (Weigh.apply(x, w) * (grad := torch.randn(10))).sum().backward()
+    torch.testing.assert_close([x.grad, w.grad], [grad * w, grad * x])
+    with torch.inference_mode():
+        torch.testing.assert_close(weigh(y := torch.randn(40), y), y * y)
+        torch.testing.assert_close(weigher(isolate=False)(y, y), y * y)
+
+
+def test_a_method_is_tuned_for_each_layout_of_its_modules_parameters(searches):  # noqa: F811
+    x, layers = torch.randn(64), [Layer(16), Layer(16), Layer(63)]
+    layers[0].forward.prepare([(x,)])
+    assert (
+        layers[1].forward.explain(x).source
+        == Layer.forward.explain(layers[1], x).source
+        == "search"
+    )
+    for layer in [*layers, copy.deepcopy(layers[2]).eval()] * 2:
+        torch.testing.assert_close(layer(x), x[: len(layer.weight)] * layer.weight)
+    assert [layer.calls[-1].step for layer in layers] == [4, 4, 1] and len(searches) == 2
+
+
+def test_a_method_of_a_plain_object():
+    class Shift:
+        @cm.autotune([1, 2], dynamic={"x": 0})
+        def apply(self, config, x):
+            return cm.Call(lambda x, by: x.__iadd__(by), args=(x, self.by), inouts=x)
+
+    (shift := Shift()).by = np.float64(3)
+    for n in (5, 7):
+        shift.apply(x := np.arange(float(n)))
+        assert x.tolist() == list(range(3, n + 3))
+
+
+def test_the_first_call_may_be_under_torch_compile(script):
+    finished(
+        script("""
+        import numpy as np, costmodel as cm
+
+        @cm.autotune([1, 2], dynamic={"x": 0})  # before torch is imported
+        def double(config, x):
+            return cm.CKernel("void f(float *x, long n) { while (n--) x[n] *= 2; }", "f",
+                              args=(x, len(x)), inouts=x)
+
+        import torch
+        from tests.decorator.test_pytorch import Layer, weigher
+
+        weigh, layer, graphs = weigher(), Layer(12), []
+
+        def model(x):
+            double(y := x + 1)
+            return layer.forward(y).sum() + layer(y).sum() + weigh(y, y.cos())
+
+        compiled = torch.compile(model, backend=lambda graph, _: graphs.append(graph) or graph)
+        for n in (13, 15, 13):
+            torch.testing.assert_close(compiled(x := torch.randn(n)), model(x))
+        assert graphs
+        for function in (Layer(7), lambda x: weigh(x, x)):
+            torch.testing.assert_close(torch.compile(function, backend="aot_eager")(x), function(x))
+        torch.testing.assert_close(torch.compile(weigher(), backend="eager")(x, x), x * x)
+        """)
+    )
+
+
+def test_the_transformer_example(script):
+    pytest.importorskip("cuda.tile")
+    printed = finished(script((ROOT / "examples/transformer.py").read_text()))
+    assert "torch's own" in printed and "Warning" not in printed

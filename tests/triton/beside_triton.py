@@ -1,0 +1,306 @@
+"""`cm.triton_autotune` beside `triton.autotune`, under the interpreter."""
+
+import functools
+import inspect
+import itertools
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+import triton
+import triton.language as tl
+
+import costmodel as cm
+from costmodel.decorator import triton as tuner
+from costmodel.model.history import History
+from costmodel.paths import default_store
+from costmodel.store import Store
+
+from ..helpers import command, exported
+from .kernels import CASES, blocks, drawn
+
+drawn = functools.partial(drawn, device="cpu")
+
+
+def once(call, quantiles):
+    """Triton's own timer needs a GPU."""
+    call()
+    return [1.0] * len(quantiles)
+
+
+def bumper(autotune=cm.triton_autotune, configs=None, key=("n",), **options):
+    """`x += y`. A config's time is its distance from 64; one with a BUG drops a ragged tail."""
+    launched = []
+
+    def timer(call, quantiles):
+        call()
+        return [1 + abs(launched[-1] - 64)] * 3
+
+    @autotune(configs or blocks(16, 32, 64, 128), list(key), **{"do_bench": timer} | options)
+    @triton.jit
+    def bump(x, y, n, BLOCK: tl.constexpr, BUG: tl.constexpr = False, BY: tl.constexpr = 1):
+        at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+        inside = at < (n - n % BLOCK if BUG else n)
+        tl.store(x + at, tl.load(x + at, inside) + BY * tl.load(y + at, inside), inside)
+
+    def grid(meta):
+        launched.append(meta["BLOCK"])
+        return (triton.cdiv(meta["n"], meta["BLOCK"]),)
+
+    def run(n, by=1):
+        x, y = drawn(n), drawn(n, seed=1)
+        expected = x + by * y
+        bump[grid](x, y, n, BY=by)
+        torch.testing.assert_close(x, expected)
+        return bump.best_config.kwargs["BLOCK"]
+
+    run.kernel, run.launched, run.grid = bump, launched, grid
+    return run
+
+
+def with_bug(*sizes, bug):
+    return [triton.Config({"BLOCK": size, "BUG": size == bug}) for size in sizes]
+
+
+def test_it_takes_tritons_parameters_in_their_order():
+    ours, theirs = (
+        [(p.name, p.default) for p in inspect.signature(f).parameters.values()]
+        for f in (cm.triton_autotune, triton.autotune)
+    )
+    assert ours[: len(theirs)] == theirs
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_each_style_of_kernel_gives_what_it_gives_under_triton(case):
+    ours, run = case(cm.triton_autotune, "cpu")
+    theirs, run_theirs = case(functools.partial(triton.autotune, do_bench=once), "cpu")
+    for size in (21, 21, 32):
+        (got, expected), (given, _) = run(size), run_theirs(size)
+        torch.testing.assert_close(got, expected, atol=1e-4, rtol=2e-3)
+        torch.testing.assert_close(got, given, atol=1e-4, rtol=2e-3)
+        assert ours.best_config in ours.configs
+    assert ours.cache.keys() == theirs.cache.keys()
+    assert {row["status"] for row in exported()} == {"ok"}
+
+
+def test_it_picks_what_triton_picks_and_needs_no_restore_value():
+    ours, theirs = bumper(), bumper(triton.autotune, restore_value=["x"])
+    assert ours(200) == theirs(200) == 64
+    assert ours.kernel.configs_timings.keys() == theirs.kernel.configs_timings.keys()
+    with pytest.raises(AssertionError):
+        bumper(triton.autotune)(200)
+
+
+def test_only_the_top_few_run_and_the_choice_outlives_the_function():
+    def configs():
+        return [c for warps in (1, 2, 4, 8) for c in blocks(16, 32, 64, 128, 256, num_warps=warps)]
+
+    trials = []
+    best = bumper(configs=configs(), k=4, on_trial=trials.append)(200)
+    again = bumper(configs=configs(), k=4, on_trial=trials.append)
+    assert again(200) == best and again.launched == [best] and len(trials) == 4
+
+
+def test_sizes_outside_the_key_cost_nothing_and_a_new_constant_one_check():
+    run = bumper(key=(), on_trial=(trials := []).append)
+    run(200), run.launched.clear()
+    assert run(77) == 64 and run.launched == [64]
+    assert run(77, by=3) == 64 and len(set(run.launched)) == 3 and len(trials) == 4
+
+
+def test_a_config_whose_answer_differs_is_rejected():
+    trials = []
+    assert bumper(configs=with_bug(16, 32, 64, bug=64), on_trial=trials.append)(200) == 32
+    assert [row["config.BLOCK"] for row in exported() if row["status"] == "wrong_result"] == ["64"]
+
+
+def test_a_tie_of_answers_takes_more_tries_or_is_an_error():
+    assert bumper(configs=with_bug(16, 32, 64, bug=64), k=2, name="three")(200) != 64
+    with pytest.raises(cm.TuningError, match="none has a majority") as raised:
+        bumper(configs=with_bug(32, 64, bug=64))(200)
+    assert "scratch=" in raised.value.__notes__[0]
+    assert bumper(configs=with_bug(32, 64, bug=64), reference=lambda y, x: x + y)(200) == 32
+
+
+def test_an_output_that_already_holds_the_answer_hides_no_skipped_tail():
+    @cm.triton_autotune(with_bug(16, 32, 64, bug=64), ["n"], on_trial=(trials := []).append)
+    @triton.jit
+    def copy(x, out, n, BLOCK: tl.constexpr, BUG: tl.constexpr):
+        at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+        tl.store(out + at, tl.load(x + at, at < n), at < (n - n % BLOCK if BUG else n))
+
+    copy[lambda meta: (triton.cdiv(200, meta["BLOCK"]),)](x := drawn(200), x.clone(), 200)
+    assert len(trials) == 3 and not copy.best_config.kwargs["BUG"]
+    assert [row["config.BLOCK"] for row in exported() if row["status"] != "ok"] == ["64"]
+
+
+def test_partial_sums_for_each_block_are_scratch():
+    @cm.triton_autotune(blocks(16, 32, 64), ["n"], scratch=["sums"])
+    @triton.jit
+    def halves(x, out, sums, n, BLOCK: tl.constexpr):
+        at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+        tl.store(out + at, tl.load(x + at) / 2)
+        tl.store(sums + tl.program_id(0), tl.sum(tl.load(x + at)))
+
+    x, sums = drawn(128), torch.zeros(8)
+    halves[lambda meta: (128 // meta["BLOCK"],)](x, torch.empty(128), sums, 128)
+    torch.testing.assert_close(sums.sum(), x.sum())
+
+
+def test_a_winner_from_a_warm_up_on_zeros_is_checked_on_real_data():
+    run = bumper(configs=with_bug(16, 32, 64, 128, bug=64))
+    with pytest.warns(cm.CostmodelWarning, match="proves little"):
+        run.kernel[run.grid](torch.zeros(200), torch.zeros(200), 200, BY=1)
+    assert run.kernel.best_config.kwargs["BUG"] and run(200) == 32
+
+
+@pytest.mark.parametrize("is_stored", [False, True])
+def test_reset_to_zero_clears_on_the_first_call_of_a_key_as_in_triton(is_stored):
+    def calls(autotune):
+        run, x, y = bumper(autotune, reset_to_zero=["x"]), drawn(50), drawn(50, seed=1)
+        return [run.kernel[run.grid](x, y, 50) or x.clone() for _ in range(2)]
+
+    if is_stored:
+        calls(cm.triton_autotune)
+    torch.testing.assert_close(calls(cm.triton_autotune), calls(triton.autotune))
+
+
+def test_hooks_see_what_they_see_under_triton():
+    def calls(autotune):
+        seen, kept = [], []
+
+        def before(named, reset_only=False):
+            seen.append(("before", reset_only, *sorted(named)))
+            kept.append(named["x"].clone())
+
+        def after(named, exception):
+            seen.append(("after", exception, *sorted(named)))
+            named["x"].copy_(kept.pop())
+
+        run = bumper(autotune, with_bug(16, 32, 128, bug=0), pre_hook=before, post_hook=after)
+        run(50), run(50)
+        return {*seen}, seen[-1], [step[1] for step in seen].count(True)
+
+    assert calls(cm.triton_autotune) == calls(triton.autotune)
+
+
+def test_a_perf_model_prunes_and_one_config_is_only_launched():
+    prune = {"perf_model": lambda BLOCK, **_: -BLOCK, "top_k": 2}
+    assert (run := bumper(prune_configs_by=prune))(50) == 64 and {*run.launched} == {64, 128}
+    assert (run := bumper(configs=blocks(16)))(50) == 16 and run.launched == [16]
+    assert run.kernel.warmup(torch.float32, torch.float32, 50, grid=(1,)) == [None]
+    assert len(bumper().kernel.warmup(torch.float32, torch.float32, 50, grid=(1,))) == 4
+
+
+def test_mistakes_raise_what_triton_raises_and_change_nothing():
+    run, x = bumper(), drawn(50)
+    assert not hasattr(run.kernel, "best_config")
+    with pytest.raises(ValueError, match="Conflicting meta-parameters: BLOCK"):
+        run.kernel[run.grid](x, x, 50, BLOCK=16)
+    with pytest.raises(TypeError, match="'n'"):
+        run.kernel[(1,)](x, x)
+    assert torch.equal(x, drawn(50))
+    for given, cause in ({"dynamic": ["m"]}, "'m'"), ({"sanitize": True}, "no sanitize"):
+        with pytest.raises((TypeError, ValueError), match=cause):
+            bumper(**given)
+
+
+def test_threads_share_searches_and_each_has_its_own_best_config():
+    def at_most(configs, named, **_):
+        return [config for config in configs if config.kwargs["BLOCK"] <= named["n"]]
+
+    trials = []
+    run = bumper(prune_configs_by={"early_config_prune": at_most}, on_trial=trials.append)
+    with ThreadPoolExecutor(4) as threads:
+        assert list(threads.map(run, [40, 200] * 6)) == [32, 64] * 6
+    assert len(trials) == 2 + 4
+
+
+def test_dynamic_sizes_share_a_search_and_a_ragged_tail_is_checked():
+    run = bumper(
+        configs=with_bug(16, 32, 64, 128, bug=64), dynamic=["n"], on_trial=(t := []).append
+    )
+    assert [run(n) for n in (256, 192, 201, 255, 256)] == [64, 64, 32, 32, 64] and len(t) == 4
+    run.launched.clear()
+    assert run(131) == 32 and run.launched == [32]
+
+
+def test_prepare_leaves_nothing_to_do_and_explain_says_so():
+    run, x, y = bumper(dynamic=["n"]), drawn(64), drawn(64, seed=1)
+    assert run.kernel.explain(x, y, 40, BY=1).pending == "search" and not run.launched
+    calls = ({"x": x[:n], "y": y[:n], "n": n, "BY": 1} for n in range(33, 65))
+    run.kernel.prepare(calls, grid=run.grid)
+    assert torch.equal(x, drawn(64))
+    told = run.kernel.explain(x, y, 40, BY=1)
+    assert (told.config.kwargs["BLOCK"], told.source, told.check) == (64, "bucket", "consensus")
+    run.launched.clear()
+    assert [run(n) for n in range(33, 65)] == run.launched == [64] * 32
+
+
+def test_the_modes_and_the_winners_file(tmp_path):
+    for n in (200, 1000):
+        bumper()(n)
+    command("deploy", "--out", winners := tmp_path / "winners.json")
+    frozen = bumper(mode="frozen", winners=winners, store=False)
+    assert [frozen(200), frozen(3000)] == frozen.launched == [64, 64]
+    sources = [frozen.kernel.explain(drawn(n), drawn(n), n, BY=1).source for n in (200, 3000)]
+    assert sources == ["winners file", "selector"]
+    predicting = bumper(mode="predict")
+    assert predicting(5000) == 64 and predicting.launched[-1] == 64
+    with pytest.raises(cm.TuningError, match="frozen"):
+        bumper(mode="frozen", store=False)(200)
+
+
+def test_the_calls_that_it_has_met_are_tuned_offline(monkeypatch):
+    run = bumper(mode="predict")
+    run(200), run(900)
+    monkeypatch.setattr("costmodel.workloads.users.loaded", lambda _: run.kernel)
+    status, printed = command("collect", "app:bump", "--met")
+    assert status == 0 and "2 of 2 calls are tuned" in printed
+    frozen = bumper(mode="frozen")
+    assert [frozen(200), frozen(900)] == frozen.launched
+    assert frozen.kernel.explain(drawn(900), drawn(900), 900, BY=1).source == "search"
+
+
+def test_the_interpreters_times_teach_no_device():
+    def favourites():
+        space = [{"BLOCK": size} for size in (16, 32, 64, 128)]
+        name = run.kernel.base_fn.__qualname__
+        return cm.Search(space, name=name, shape={"n": 200}, target="H100").ask(4)
+
+    run = bumper()
+    before = favourites()
+    for n in (200, 1000, 5000):
+        run(n)
+    assert favourites() == before and {row["target"] for row in exported()} == {
+        "Triton interpreter"
+    }
+    with Store(default_store()) as store:
+        assert not len(History.of(store.times()))
+
+
+def test_what_is_too_large_to_save_is_not_tried(monkeypatch):
+    monkeypatch.setattr(tuner, "_LARGEST_WRITTEN_BYTES", 100)
+    run = bumper(key=())
+    with pytest.warns(cm.CostmodelWarning, match="unchecked") as caught:
+        run(200), run(300, by=2)
+    assert len(caught) == 1 and not default_store().exists()
+
+
+def test_parameters_keep_their_gradients_under_inference_mode_and_autograd():
+    run, weight = bumper(), torch.nn.Parameter(drawn(50))
+    with torch.inference_mode():
+        run(70)
+    loss = (weight * weight).sum()  # which a change of its version would spoil
+    run.kernel[run.grid](x := torch.zeros(50) + 1e-3 * drawn(50), weight, 50)
+    loss.backward()
+    torch.testing.assert_close(weight.grad, 2 * x, atol=0.02, rtol=0)
+
+
+@pytest.mark.parametrize("case", CASES[:5])
+def test_the_first_call_may_be_under_torch_compile(case):
+    torch.compiler.reset()
+    run = case(cm.triton_autotune, "cpu")[1]
+    compiled = torch.compile(lambda size: [2 * one for one in run(size)], backend="eager")
+    for size in itertools.repeat(21, 2):
+        torch.testing.assert_close(*compiled(size), atol=1e-4, rtol=2e-3)
