@@ -1,6 +1,7 @@
 """The deployed selector's first pick against the model's, on shapes that neither has seen."""
 
 import argparse
+import itertools
 import statistics
 import sys
 from collections.abc import Callable, Iterator
@@ -19,7 +20,7 @@ from costmodel.model.history import History
 from costmodel.model.per_kernel import KernelModel
 from costmodel.model.selector import distil
 from costmodel.space import candidates_of
-from costmodel.store import Problem
+from costmodel.store import Problem, Run, Store
 from costmodel.workloads import workload
 
 FOLDS = 4
@@ -31,16 +32,59 @@ def fitted(history: History) -> tuple[KernelModel, Callable[[Problem], list[dict
     return model, lambda problem: file.ranking("", target, problem.shape)
 
 
-def replayed(known: History, tested: History) -> float:
-    """For swept shapes. One for which the selector names no recorded config scores 0."""
+def replayed(known: History, tested: History) -> np.ndarray:
+    """For swept shapes, the fractions of the optimum of the selector's pick and of the model's.
+
+    One for which the selector names no recorded config scores 0.
+    """
     (model, ranking), scores = fitted(known), []
     for one in Recording.all_of(tested):
         records, best = one.records(), one.seconds.min()
         ranked = [records.index(config) for config in ranking(one.problem) if config in records]
         first = model.predict(one.configs, one.problem).mean.argmax()
         scores.append([best / one.seconds[ranked[0]] if ranked else 0, best / one.seconds[first]])
-    ours, theirs = np.mean(scores, axis=0)
-    return ours / theirs
+    return np.array(scores)
+
+
+def split_at_powers_of_two(history: History) -> Iterator[tuple[History, History]]:
+    """Those whose `m` is a power of two up to 4,096, and the others, if there are many of each."""
+    sizes = [problem.shape.get("m", 0) for problem in history.problems]
+    known = {at for at, size in enumerate(sizes) if size.bit_count() == 1 and size <= 4096}
+    if min(len(known), len(sizes) - len(known)) > 100:
+        yield history.only(known), history.only(set(range(len(sizes))) - known)
+
+
+def made_up() -> Iterator[tuple[str, History, History]]:
+    """Textbook times. It is trained on powers of two, and tested between and beyond them."""
+
+    def threads(c: Any, m: int, n: int) -> float:
+        return n / c.threads / min(c.unroll, 4) ** 0.5 + 30 * c.threads + 8 * c.unroll
+
+    def padding(c: Any, m: int, n: int) -> float:
+        return -(-n // c.tile_n) * (c.tile_n + 24)
+
+    def waves(c: Any, m: int, n: int) -> float:
+        blocks = -(-m // c.tile_m) * -(-n // c.tile_n)
+        return -(-blocks // 108) * (c.tile_m + c.tile_n + c.tile_m * c.tile_n / 64 + 30)
+
+    rng, powers = np.random.default_rng(1), [2**power for power in range(14)]
+    others = np.exp(rng.uniform(0, np.log(20_000), (300, 2))).astype(int).tolist()
+    for seconds, space in [
+        (threads, cm.Space(threads=powers[:5], unroll=powers[:4])),
+        (padding, cm.Space(tile_n=powers[2:11:2])),
+        (waves, cm.Space(tile_m=powers[4:9], tile_n=powers[4:9])),
+    ]:
+        halves = []
+        for sizes in itertools.product(powers[::2] if seconds is waves else [1], powers), others:
+            shapes = ({"m": m if seconds is waves else 1, "n": n} for m, n in sizes)
+            with new_home() as home, Store(home / "runs.sqlite", create=True) as store:
+                store.add(
+                    Run(Problem("k", cm.Target("A100"), s), dict(c), "ok", 1e-9 * seconds(c, **s))
+                    for s in shapes
+                    for c in space
+                )
+                halves.append(History.of(store.times()))
+        yield f"made-up {seconds.__name__}", *halves
 
 
 def timed(name: str, history: History) -> Iterator[float]:
@@ -65,16 +109,23 @@ def timed(name: str, history: History) -> Iterator[float]:
 def main() -> bool:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("stores", type=Path, nargs="*", help="of swept shapes; by default, data/")
-    stores, speeds = parser.parse_args().stores, {}
-    for store in stores:
-        for fold in folds(read_histories(store, None), "shape"):
-            speeds[fold.kernel] = replayed(fold.known[fold.kernel], fold.tested)
+    stores, met = parser.parse_args().stores, []
+
+    def judge(name: str, speed: float, more: str = "") -> None:
+        met.append(report(name, f"{speed:.3f} of the model{more}", speed >= 0.98))
+
+    splits = [] if stores else list(made_up())
+    for histories in (read_histories(store, None) for store in stores):
+        splits += [(f.kernel, f.known[f.kernel], f.tested) for f in folds(histories, "shape")]
+        for name, history in histories.items():
+            splits += [(f"{name}, from powers of two", *s) for s in split_at_powers_of_two(history)]
+    for name, known, tested in splits:
+        ours, theirs = replayed(known, tested).T
+        more = f", and {ours.mean():.3f} of the optimum; at worst {(ours / theirs).min():.2f} of the model"
+        judge(name, ours.mean() / theirs.mean(), more)
     with new_home():
         for name, history in ({} if stores else own_histories()).items():
-            speeds[name] = statistics.geometric_mean(timed(name, history))
-    met = [
-        report(name, f"{speed:.3f} of the model", speed >= 0.98) for name, speed in speeds.items()
-    ]
+            judge(name, statistics.geometric_mean(timed(name, history)))
     return all(met)
 
 

@@ -23,6 +23,7 @@ def deploy(
     from ..decorator import deployed
     from ..model.selector import distil
     from ..model.stored import stored_model
+    from ..targets import INTERPRETER
 
     out = out.expanduser()
     if out.exists() and out.stat().st_size:
@@ -33,10 +34,10 @@ def deploy(
             opened.choices(kernel=kernel), key=lambda c: (c.kernel, c.call, -c.created)
         )
         for name in (name for name in opened.kernels() if kernel in (None, name)):
-            model = stored_model(opened, name, {}, ())
-            for target in sorted({p.target.model for p in model.history.problems}) if model else ():
-                assert model
-                selectors.append({"kernel": name, "target": target, **distil(model, target)})
+            for target in sorted({p.target.model for p in opened.problems(name).values()}):
+                model = stored_model(opened, name, {}, (), target == INTERPRETER.model)
+                if model and any(p.target.model == target for p in model.history.problems):
+                    selectors.append({"kernel": name, "target": target, **distil(model, target)})
     if not choices and not selectors:
         raise ValueError(
             f"the store {opened.path} has nothing to deploy for {kernel or 'any kernel'}"

@@ -8,8 +8,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from ..labels import relabelled
 from ..paths import StrPath
-from ..store import StoredChoice
+from ..store import Problem, StoredChoice
+from ..targets import Target
 from ..values import SIZE_RELATIONS, is_number
 
 FORMAT, VERSION = "costmodel winners", 1
@@ -23,18 +25,43 @@ class Deployed:
 
     choices: list[StoredChoice] = field(default_factory=list)
     selectors: list[dict[str, Any]] = field(default_factory=list)
+    _models: dict[int, Any] = field(default_factory=dict)  # by selector, once they are unpacked
 
-    def ranking(self, kernel: str, target: str, shape: Mapping[str, Any]) -> list[dict[str, Any]]:
+    def ranking(self, kernel: str, target: str, shape: dict[str, Any]) -> list[dict[str, Any]]:
         """Configs, best first. A device with no selector of its own gets none."""
         for selector in self.selectors:
             if (selector["kernel"], selector["target"]) == (kernel, target):
-                node = selector["tree"]
-                while isinstance(node, dict):
-                    node = node["then" if holds(node["if"], shape) else "else"]
-                return [
-                    selector["configs"][name] for name in f"{node} {selector['otherwise']}".split()
-                ]
+                own = relabelled(shape, selector.get("labels", {}))
+                return (
+                    self._by_model(selector, own)
+                    if "model" in selector
+                    else _by_tree(selector, own)
+                )
         return []
+
+    def _by_model(self, selector: dict[str, Any], shape: dict[str, Any]) -> list[dict[str, Any]]:
+        from ..columns import Table
+        from ..model import portable
+
+        kernel, configs = selector["kernel"], list(selector["configs"].values())
+        try:
+            if (known := self._models.get(id(selector))) is None:
+                model = portable.unpacked(kernel, selector["model"])
+                targets = (problem.target for problem in model.history.problems)
+                target = next((t for t in targets if t.model == selector["target"]), None)
+                known = model, Table.of(configs), target or Target(selector["target"])
+            model, table, target = self._models[id(selector)] = known
+            scores = model.predict(table, Problem(kernel, target, shape)).mean
+        except _DAMAGE as error:
+            raise ValueError(f"the selector for {kernel} is damaged ({error})") from error
+        return [configs[row] for row in (-scores).argsort(kind="stable").tolist()]
+
+
+def _by_tree(selector: dict[str, Any], shape: Mapping[str, Any]) -> list[dict[str, Any]]:
+    node = selector["tree"]
+    while isinstance(node, dict):
+        node = node["then" if holds(node["if"], shape) else "else"]
+    return [selector["configs"][name] for name in f"{node} {selector['otherwise']}".split()]
 
 
 def holds(test: list[Any], shape: Mapping[str, Any]) -> bool:

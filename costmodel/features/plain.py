@@ -45,6 +45,12 @@ def alignment(values: np.ndarray, most: int = 8) -> np.ndarray:
     return np.where(np.isnan(values), np.nan, np.log2(np.gcd(whole, 2**most))).astype(np.float32)
 
 
+def alignment_follows_size(values: np.ndarray) -> bool:
+    """As among powers of two. A model that took the one for the other would misjudge all others."""
+    sizes = np.unique(values[values > 0])
+    return len(sizes) > 1 and len(np.unique(np.frexp(sizes)[0])) == 1
+
+
 def filled(values: np.ndarray, default: float) -> np.ndarray:
     """With `default` for NaN, and on few values several times faster than `np.nan_to_num`."""
     return np.where(np.isnan(values), default, values)

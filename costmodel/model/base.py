@@ -1,5 +1,6 @@
 """What a cost model is."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
@@ -22,6 +23,7 @@ class Prediction:
     is_of_kernel: bool = False  # or on anyone's
     tried: Mapping[str, set[str]] = field(default_factory=dict)  # each parameter's values, as JSON
     is_read: bool = False  # whether it rests on the kernel's code, by a model trained on GPUs
+    distance: float = math.inf  # to the nearest problem with runs, in doublings of a size
 
     @classmethod
     def guessed(cls, mean: np.ndarray, deviation: float) -> "Prediction":
@@ -60,4 +62,5 @@ def blended(found: Sequence[tuple[Prediction, float]]) -> Prediction:
         any(part.is_of_kernel for part in parts),
         {n: set().union(*(p.tried.get(n, ()) for p in parts)) for q in parts for n in q.tried},
         any(part.is_read for part in parts),
+        min((part.distance for part in parts if part.is_own), default=math.inf),
     )

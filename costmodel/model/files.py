@@ -97,7 +97,7 @@ def to_bytes(model: ModelFile, compression: int = zipfile.ZIP_DEFLATED) -> bytes
 
     kernels = {}
     for number, (name, own) in enumerate(sorted(model.kernels.items())):
-        members[f"kernel{number}.json"] = json.dumps(_as_data(own.history)).encode()
+        members[f"kernel{number}.json"] = json.dumps(as_data(own.history)).encode()
         recipe = dataclasses.asdict(own.recipe)
         kernels[name] = {**describe(own.trees, f"kernel{number}"), **recipe}
         kernels[name]["runs"] = f"kernel{number}.json"
@@ -124,7 +124,7 @@ def _read(file: Path | io.BytesIO, name: str) -> ModelFile:
             for kernel, entry in index["kernels"].items():
                 pairs = [(one, other) for one, other in entry["pairs"]]
                 recipe = Recipe(dict(entry["tiles"]), pairs, dict(entry.get("anchors", {})))
-                history = _as_history(kernel, json.loads(archive.read(entry["runs"])))
+                history = as_history(kernel, json.loads(archive.read(entry["runs"])))
                 kernels[kernel] = KernelModel(recipe, _trees(archive, entry), history)
             generic = index["generic"] and PretrainedModel(_trees(archive, index["generic"]))
             if gpu := index.get("gpu"):
@@ -163,7 +163,7 @@ def _trees(archive: zipfile.ZipFile, entry: dict[str, Any]) -> Trees:
     return Trees(entry["schema"], booster, entry["scale"])
 
 
-def _as_data(history: History) -> dict[str, Any]:
+def as_data(history: History) -> dict[str, Any]:
     _, firsts, config = np.unique(history.configs.row_ids(), True, True)
     distinct = history.configs.take(firsts).compact()
     return {
@@ -178,7 +178,7 @@ def _as_data(history: History) -> dict[str, Any]:
     }
 
 
-def _as_history(kernel: str, data: dict[str, Any]) -> History:
+def as_history(kernel: str, data: dict[str, Any]) -> History:
     problems = [
         Problem(kernel, Target(name, **known), shape, context)
         for name, known, shape, context in data["problems"]

@@ -21,6 +21,9 @@ class Neighbourhood:
         self._usable = np.flatnonzero(runs > 1)
         self._shapes = Table.of([problem.shape for problem in problems])
         self._sizes = {name: _scales(v) for name, v in plain.numbers(self._shapes).items()}
+        for name, values in plain.numbers(self._shapes).items():
+            if plain.alignment_follows_size(values) and not shapes.is_layout(name):
+                self._sizes[name][1] = np.nan
         self._builds = Column.of([_build(problem) for problem in problems])
         self._targets = list(dict.fromkeys(problem.target for problem in problems))
         position = {target: index for index, target in enumerate(self._targets)}

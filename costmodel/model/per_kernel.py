@@ -9,7 +9,7 @@ from typing import TypeVar
 import numpy as np
 
 from ..columns import Table
-from ..features import Extractor, Recipe, Rows
+from ..features import Extractor, Recipe, Rows, plain
 from ..labels import relabelled
 from ..store import Problem
 from .base import Prediction
@@ -43,6 +43,11 @@ class KernelModel:
     ) -> "KernelModel":
         recipe = Recipe.infer(history.rows, tiles or {}, history.surprise).anchored(history.configs)
         features = recipe.features(history.rows, extractors)
+        for name, values in plain.numbers(Table.of(history.rows.shapes)).items():
+            if plain.alignment_follows_size(values):
+                features.pop(f"shape.alignment({name})", None)
+                for tile in (tile for tile, tiled in recipe.tiles.items() if tiled == name):
+                    features.pop(f"tile.remainder({tile})", None)
         examples = features, history.scores, history.weight_to_learn, history.problem
         return cls(recipe, Trees.fit(examples, objective, settings), history, extractors, settings)
 
@@ -83,9 +88,8 @@ class KernelModel:
         nearest = float(distances.min(initial=4))
         unknown = settings.deviation_of_no_runs**2 / (1 + len(self.history) / 100)
         deviation = math.sqrt(settings.least_deviation**2 * (1 + nearest) + scatter + unknown)
-        return Prediction(
-            mean, deviation, scenarios, shares, self.is_own, True, self.history.values
-        )
+        about = self.is_own, True, self.history.values, False, float(distances.min(initial=np.inf))
+        return Prediction(mean, deviation, scenarios, shares, *about)
 
     def _neighbours(self, problem: Problem) -> list[tuple[float, History, int]]:
         """The nearest problems' distances, and where their runs are."""

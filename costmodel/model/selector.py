@@ -1,4 +1,7 @@
-"""A small decision tree from shape to config, distilled from a kernel's model."""
+"""From shape to config: a small decision tree that is distilled from a kernel's model.
+
+Where the tree cannot follow the model, the model itself goes with it.
+"""
 
 import dataclasses
 import heapq
@@ -13,12 +16,14 @@ from ..columns import ABSENT, Column, Table
 from ..features.shapes import is_layout
 from ..store import Problem
 from ..values import SIZE_RELATIONS, is_number
+from . import portable
 from .per_kernel import KernelModel
 
 _SHAPES, _SHAPES_PER_KNOWN = 4000, 150
-_LEAST_NOVELTY = 0.2
+_LEAST_NOVELTY = 0.4
 _MOST_CONFIGS = 400
 _MOST_LEAVES, _LEAST_GAIN = 150, 2e-5  # of the mean score
+_MOST_MISSED, _HELD_OUT = 0.02, 4  # the share of every fourth shape where a tree may differ
 _RANKED = 6  # configs in a leaf, in case the first are illegal for a shape
 _SPARE = 32  # and for all leaves, in case all of those are
 _THRESHOLDS = 24
@@ -46,10 +51,29 @@ def distil(model: KernelModel, target: str) -> dict[str, Any]:
         shapes.append(problem.shape)
         scores.append(mean / max(mean.max(), 1e-9))
     names: dict[int, str] = {}
-    tree = _grown(np.array(scores), list(_tests(shapes)), names)
-    otherwise = _named(_ranking(np.array(scores), _SPARE), names)
-    used = {name: configs.record(row) for row, name in names.items()}
-    return {"configs": used, "tree": tree, "otherwise": otherwise}
+    table, tests = np.array(scores), list(_tests(shapes))
+    tree = _grown(table, tests, names)
+    selector = {"tree": tree, "otherwise": _named(_ranking(table, _SPARE), names)}
+    selector |= {"labels": history.labels} if history.labels else {}
+    if _missed(table, tests) > _MOST_MISSED:
+        selector["model"] = portable.packed(model)
+        _named(list(range(configs.rows)), names)
+    return {"configs": {name: configs.record(row) for row, name in names.items()}, **selector}
+
+
+def _missed(scores: np.ndarray, tests: list[tuple[Test, np.ndarray]]) -> float:
+    """How often a tree's pick is not the model's, on shapes that it was not grown on."""
+    is_held = np.arange(len(scores)) % _HELD_OUT == _HELD_OUT - 1
+    names: dict[int, str] = {}
+    tree = _grown(scores[~is_held], [(test, answer[~is_held]) for test, answer in tests], names)
+    row_of, answers = {n: row for row, n in names.items()}, {id(test): a for test, a in tests}
+    picks = []
+    for at in np.flatnonzero(is_held).tolist():
+        node = tree
+        while isinstance(node, dict):
+            node = node["then" if answers[id(node["if"])][at] else "else"]
+        picks.append(next(filter(None, (scores[at, row_of[n]] for n in node.split())), 0))
+    return float(np.mean(np.less(picks or 1, 0.999)))
 
 
 def _named(rows: list[int], names: dict[int, str]) -> str:
@@ -78,14 +102,15 @@ def _problems_near(
         for name, chance in novelty.items():
             size = problems[known[rng.integers(len(known))] if is_mixed else index].shape.get(name)
             if type(size) is int and type(shape.get(name)) is int:
-                shape[name] = _nudged(size, rng) if size > 1 and rng.random() < chance else size
+                is_new = size > 1 and rng.random() < chance
+                shape[name] = _nudged(size, not is_layout(name), rng) if is_new else size
         yield index, dataclasses.replace(problems[index], shape=shape)
 
 
-def _nudged(size: int, rng: np.random.Generator) -> int:
-    """A size nearby that is as well aligned."""
-    step = math.gcd(size, 16)
-    return step * max(1, round(size / step * 2 ** rng.normal(0, 0.5)))
+def _nudged(size: int, may_be_ragged: bool, rng: np.random.Generator) -> int:
+    """A size nearby. If all were as well aligned, a tree could take divisibility for size."""
+    step = 1 if may_be_ragged and rng.random() < 0.5 else math.gcd(size, 16)
+    return step * max(1, round(size / step * 2 ** rng.normal(0, 0.7)))
 
 
 def _novelty(column: Column) -> float:

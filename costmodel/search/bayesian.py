@@ -83,13 +83,19 @@ class BayesianSearch(Strategy):
 
     @property
     def is_misled(self) -> bool:
-        """The prediction has the order wrong, and its favourites are far from the best."""
-        agreement = self._agreement()
-        if not self._prior or len(self._seconds) < 8 or agreement is None or agreement > 0:
+        """Runs of like problems have the order wrong: their favourites are slow, and the reverse.
+
+        On a far shape that is no surprise, and noise can slow a favourite but speed up no other.
+        """
+        prior, settings, agreement = self._prior, self._settings, self._agreement()
+        if not prior or len(self._seconds) < 8 or agreement is None or agreement > 0:
             return False
-        seen = np.array(list(self._seconds))
-        favourites = np.argsort(-self._prior.mean[seen])[:3]
-        return bool(self._speeds(seen)[favourites].max() < self._settings.misled_below)
+        seen = np.array([index for index in self._seconds if index not in self._disturbed], int)
+        if prior.distance > settings.misled_within or len(seen) < 8:
+            return False
+        expected, speeds = prior.mean[seen] / prior.mean[seen].max(), self._speeds(seen)
+        favourite = speeds[np.argsort(-expected)[:3]].max()
+        return bool(max(favourite, expected[speeds.argmax()]) < settings.misled_below)
 
     def _agreement(self) -> float | None:
         """From -1 to 1, how well the prediction ordered the fresh times; None if too early."""

@@ -22,6 +22,7 @@ class SearchSettings:
     blind_share_in_doubt: float = 0.75
     doubt_below: float = 0.2  # agreement of prediction and times, from -1 to 1
     misled_below: float = 0.6  # speed of its favourites: warning early, against false alarms
+    misled_within: float = 4.0  # distance of the nearest problem: likewise
 
     # Exploration, as a factor on the deviation: far-off optima, against a near one soon.
     least_exploration: float = 0.7

@@ -69,6 +69,12 @@ def test_a_true_history_raises_no_alarm():
     assert quality(run(trusting, 40)) == 1 and not trusting.notes
 
 
+def test_a_shape_far_from_all_runs_raises_no_alarm():
+    fill(sizes=[2, 4], time=lambda config, m: 1 / seconds(config, 1024))
+    run(far := search(), 20)
+    assert not far.notes
+
+
 @pytest.mark.filterwarnings("ignore:the history")
 def test_runs_from_the_same_compiler_count_for_more():
     for compiler, best in (("old", 0), ("new", 9)):

@@ -7,10 +7,11 @@ import pytest
 
 import costmodel as cm
 from costmodel.decorator import deployed
+from costmodel.paths import default_store
+from costmodel.store import Problem, Run, Store
 
-from ..helpers import command
+from ..helpers import command, finished
 
-pytestmark = pytest.mark.filterwarnings("ignore:the history of padded has stopped predicting")
 SPACE = cm.Space(tile_m=[16, 64, 256], tile_n=[16, 64, 256])
 
 
@@ -52,3 +53,39 @@ def test_a_divisor_of_zero_is_damage(file):
     file.write_text(json.dumps(data))
     with pytest.raises(ValueError, match="damaged"):
         deployed.load(file)
+
+
+@pytest.fixture
+def from_powers_of_two(tmp_path):
+    with Store(default_store(), create=True) as store:
+        for m, n in itertools.product([2**power for power in range(3, 13)], repeat=2):
+            problem = Problem("padded", cm.Target("A100"), {"m": m, "n": n})
+            store.add(Run(problem, dict(c), "ok", seconds(c, problem.shape)) for c in SPACE)
+    command("deploy", "--out", tmp_path / "winners.json")
+    return tmp_path / "winners.json"
+
+
+def test_between_and_beyond_powers_of_two_it_picks_as_the_model_does(from_powers_of_two, script):
+    selector, rng = deployed.load(from_powers_of_two), random.Random(0)
+    for _ in range(30):
+        shape = {axis: round(2 ** rng.uniform(3, 14)) for axis in "mn"}
+        search = cm.Search(SPACE, name="padded", shape=shape, target="A100", model=False)
+        assert selector.ranking("padded", "A100", shape)[0] == dict(search.ask(1)[0])
+    tree = deployed.Deployed([], [{n: v for n, v in selector.selectors[0].items() if n != "model"}])
+    assert tree.ranking("padded", "A100", {"m": 4001, "n": 3001})[0] == {
+        "tile_m": 256,
+        "tile_n": 256,
+    }
+    text = f"""
+    import sys
+    from costmodel.decorator import deployed
+    assert deployed.load("{from_powers_of_two}").ranking("padded", "A100", {{"m": 9, "n": 99}})
+    assert "xgboost" not in sys.modules
+    """
+    finished(script(text))
+
+    data = json.loads(from_powers_of_two.read_text())
+    data["selectors"][0]["model"] = data["selectors"][0]["model"][:400]
+    from_powers_of_two.write_text(json.dumps(data))
+    with pytest.raises(ValueError, match="selector for padded is damaged"):
+        deployed.load(from_powers_of_two).ranking("padded", "A100", shape)

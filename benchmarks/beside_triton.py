@@ -1,0 +1,113 @@
+"""`cm.triton_autotune` beside `triton.autotune`: the Python in a call, and a replayed first use.
+
+Both run on a double of Triton's driver. In the replay nothing is compiled: a build is counted, and
+its time is the recorded one. The model has not seen the shapes, or not the GPU.
+"""
+
+import argparse
+import sys
+import timeit
+import warnings
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import numpy as np
+import torch
+import triton
+from common import new_home, report
+
+import costmodel as cm
+from costmodel.cli.common import read_histories, read_sweeps
+from costmodel.evaluation import first_use
+from costmodel.evaluation.stand_ins.kernels import banded_matmul
+from costmodel.model import files
+from costmodel.model.gpu import GpuModel
+from costmodel.model.sweep import Sweep
+from costmodel.targets import chip_of
+
+sys.path.insert(0, str(Path(__file__).parents[1]))
+from tests.doubles.triton_driver import Driver
+
+FEWEST_CONFIGS = 100
+_NAMES = {"ROWS": "BLOCK_SIZE_M", "COLUMNS": "BLOCK_SIZE_N", "DEPTH": "BLOCK_SIZE_K"}
+_SIZES = banded_matmul.arg_names[3:6]
+
+
+def launch(kernel: Any, m: int, n: int, k: int, dtype: Any = torch.float16) -> Any:
+    """The tensors are small, since nothing runs."""
+    args = *(torch.randn(8, 8).to(dtype) for _ in "abc"), m, n, k, k, 1, n, 1
+
+    def grid(meta: dict[str, Any]) -> tuple[int]:
+        return (-(-m // meta["ROWS"]) * -(-n // meta["COLUMNS"]),)
+
+    return lambda: kernel[grid](*args, PRECISION="tf32")
+
+
+def call() -> bool:
+    Driver().install()
+    tiles = [{"ROWS": rows, "COLUMNS": 32, "DEPTH": 32, "BAND": 8} for rows in (32, 64)]
+    given = list(map(triton.Config, tiles)), _SIZES
+    calls = {
+        name: launch(autotune(*given, do_bench=lambda *_, **__: [1.0])(banded_matmul), 64, 64, 64)
+        for name, autotune in (("ours", cm.triton_autotune), ("theirs", triton.autotune))
+    }
+    with new_home():
+        for one in [*calls.values()] * 200:  # the double computes nothing, so the data is watched
+            one()
+    with mock.patch.object(banded_matmul, "run", lambda *_, **__: None):
+        turns = [
+            [timeit.timeit(one, number=2000) * 500 for one in calls.values()] for _ in range(30)
+        ]
+    ours, theirs = np.median(turns, axis=0)
+    return report(
+        "a tuned call, less the launch", f"{ours:.1f} us against {theirs:.1f}", ours <= theirs
+    )
+
+
+def replayed(sweep: Sweep, model: Path) -> tuple[int, int, float]:
+    """The configs that each tuner compiles, and our fraction of the optimum."""
+    configs, seconds, compiled = [], {}, {}
+    for row in range(sweep.configs.rows):
+        record = sweep.configs.record(row)
+        meta = {own: record[name] for own, name in _NAMES.items()}
+        meta["BAND"] = record.get("GROUP_SIZE_M", 8)
+        configs.append(triton.Config(meta, record["num_warps"], record["num_stages"]))
+        seconds[tuple(configs[-1].all_kwargs().values())] = sweep.seconds[row]
+    names, latest = list(configs[0].all_kwargs()), []
+
+    def run(*_: Any, **keywords: Any) -> None:
+        latest[:] = [key := tuple(map(keywords.get, names))]
+        compiled[key] = None
+        if seconds[key] == np.inf:
+            raise triton.OutOfResources(1, 0, "what it lacked when it was recorded")
+
+    Driver(sweep.problem.target.name).install()
+    how = {"do_bench": lambda *_, **__: [1e3 * seconds[latest[0]]], "model": model, "store": False}
+    kernel, shape = cm.triton_autotune(configs, _SIZES, **how)(banded_matmul), sweep.problem.shape
+    with mock.patch.object(banded_matmul, "run", run):
+        launch(kernel, shape["M"], shape["N"], shape["K"], getattr(torch, shape["dtype"]))()
+    return len(compiled), len(seconds), sweep.seconds.min() / seconds[latest[0]]
+
+
+def replay(store: Path, folder: Path) -> bool:
+    sweeps, met = read_sweeps(store, read_histories(store, None)), []
+    large = [s for s in sweeps if s.family == "matmul" and s.configs.rows >= FEWEST_CONFIGS]
+    for holdout, gpus in ("shape", ["H100", "A100"]), ("target", ["H100"]), ("target", ["A100"]):
+        own = [sweep for sweep in large if chip_of(sweep.problem.target) in gpus]
+        [(known, tested)] = first_use.folds(sweeps, own, holdout)
+        files.save(files.ModelFile(gpu=GpuModel.fit(known)), path := folder / "model.zip")
+        ours, theirs, reached = np.array([replayed(sweep, path) for sweep in tested]).T
+        value = f"{ours.mean():.1f} compiled against {theirs.mean():.0f}, and {reached.mean():.3f}"
+        is_met = (10 * ours <= theirs).all() and reached.mean() >= 0.98
+        met.append(report(f"{len(tested)} matmuls, by {holdout}, {' '.join(gpus)}", value, is_met))
+    return all(met)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("store", type=Path, nargs="?", help="with the recorded Triton matmuls")
+    store = parser.parse_args().store
+    warnings.filterwarnings("ignore", ".*(proves little|FP_FUSION)")
+    with new_home() as home:
+        sys.exit(not all([call(), not store or replay(store, home)]))

@@ -1,0 +1,68 @@
+"""How often the warning that history has stopped predicting fires, on recorded timings.
+
+Each kernel's problems are tuned in turn into one store, which is therefore healthy. Then the last
+of them are tuned again with their times turned upside down, when it should fire.
+"""
+
+import argparse
+import math
+import sys
+import warnings
+from pathlib import Path
+
+import joblib
+import numpy as np
+from common import new_home, own_histories, report
+
+import costmodel as cm
+from costmodel.cli.common import read_histories
+from costmodel.evaluation.replay import Recording, with_noise
+
+TRIES, PROBLEMS, AGAIN = 15, 25, 3
+NOISES = 0.0, 0.3  # the mean slowdown by other programs, which also make a search start slowly
+FALSE_ALARMS = 0.005
+
+
+def warns(one: Recording, seconds: np.ndarray, spell: float, version: int = 1) -> bool:
+    """The first three trials take `spell` times as long."""
+    configs, problem = one.records(), one.problem
+    about = {"name": "kernel", "shape": problem.shape, "target": problem.target}
+    search = cm.Search(configs, **about, model=False, context={"version": version})
+    for done in range(min(TRIES, len(configs))):
+        [config] = search.ask(1)
+        taken = seconds[configs.index(config)] * (spell if done < 3 else 1)
+        status = "ok" if taken < math.inf else "runtime_error"
+        search.tell(config, taken, status=status, save=version == 1)
+    return bool(search.notes)
+
+
+def in_turn(recordings: list[Recording], noise: float) -> tuple[list[bool], list[bool]]:
+    rng = np.random.default_rng(1)
+    some = [recordings[at] for at in rng.permutation(len(recordings))[:PROBLEMS]]
+    with new_home(), warnings.catch_warnings(action="ignore"):
+        healthy = [
+            warns(one, with_noise(one.seconds, noise, rng), 1 + rng.exponential(noise))
+            for one in some
+        ]
+        upside_down = (np.where(one.seconds < np.inf, 1 / one.seconds, np.inf) for one in some)
+        pairs = [*zip(some, upside_down, strict=True)][-AGAIN:]
+        return healthy[1:], [warns(one, seconds, 1, version=2) for one, seconds in pairs]
+
+
+def main() -> bool:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("stores", type=Path, nargs="*", help="beside the runs in data/")
+    histories, met = own_histories(), []
+    for store in parser.parse_args().stores:
+        histories |= read_histories(store, None)
+    kernels = [[r for r in Recording.all_of(h) if r.configs.rows >= 8] for h in histories.values()]
+    for noise in NOISES:
+        found = joblib.Parallel(-1)(joblib.delayed(in_turn)(own, noise) for own in kernels)
+        false, true = (np.concatenate(part) for part in zip(*found, strict=True))
+        value = f"{false.sum():.0f} of {len(false)}; upside down, {true.sum():.0f} of {len(true)}"
+        met.append(report(f"warnings with noise {noise}", value, false.mean() <= FALSE_ALARMS))
+    return all(met)
+
+
+if __name__ == "__main__":
+    sys.exit(not main())
