@@ -19,8 +19,8 @@ EXAMPLES = {
 
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_each_example_runs(name, script):
-    if "cuda.tile" in EXAMPLES[name]:
-        pytest.importorskip("cuda.tile")
+    for module in re.findall(r"^import (cuda.tile|torch|triton)", EXAMPLES[name], re.MULTILINE):
+        pytest.importorskip(module)
     assert "Warning" not in finished(script(EXAMPLES[name]))
 
 

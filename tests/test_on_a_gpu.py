@@ -112,3 +112,30 @@ def test_each_workload(name):
     result = chosen.tune(chosen.shapes[0], k=2, baseline=chosen.default)
     assert result.baseline.status == "ok" and result.target.kind == "gpu"
     assert {trial.status for trial in result.trials} <= {"ok", "compile_error"}
+
+
+@pytest.mark.parametrize("case", range(6))
+def test_triton_autotune_beside_tritons_own(case, torch):
+    triton = pytest.importorskip("triton")
+    from .triton.kernels import CASES
+
+    (ours, run), (_, theirs) = (
+        CASES[case](f, "cuda") for f in (cm.triton_autotune, triton.autotune)
+    )
+    for size in (21, 21, 32, 1000):
+        (got, expected), (given, _) = run(size), theirs(size)
+        torch.testing.assert_close([got, got], [expected, given], atol=1e-3, rtol=2e-3)
+    assert all(0 < times[0] < 10 for times in ours.configs_timings.values())
+
+
+def test_triton_autotune_in_a_graph_and_under_torch_compile(torch):
+    triton = pytest.importorskip("triton")
+    from .triton.kernels import split_sum
+
+    kernel, run = split_sum(cm.triton_autotune, "cuda")
+    torch.testing.assert_close(*torch.compile(run)(100))
+    x, total, graph = torch.ones(4096).cuda(), torch.ones(1).cuda(), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        kernel[lambda meta: (triton.cdiv(4096, meta["BLOCK"]),)](x, total, 4096)
+    graph.replay()
+    assert total.item() == 4096

@@ -297,6 +297,22 @@ def test_parameters_keep_their_gradients_under_inference_mode_and_autograd():
     torch.testing.assert_close(weight.grad, 2 * x, atol=0.02, rtol=0)
 
 
+def test_a_custom_operator_puts_it_into_one_graph():
+    run = bumper(dynamic=["n"])
+
+    @torch.library.custom_op("tests::bump", mutates_args=["x"])
+    def bump(x: torch.Tensor, y: torch.Tensor) -> None:
+        run.kernel[run.grid](x, y, len(x))
+
+    def model(x):
+        bump(doubled := 2 * x, x)
+        return doubled + 1
+
+    compiled = torch.compile(model, fullgraph=True, dynamic=True, backend="aot_eager")
+    for x in drawn(40), drawn(51):
+        torch.testing.assert_close(compiled(x), 3 * x + 1)
+
+
 @pytest.mark.parametrize("case", CASES[:5])
 def test_the_first_call_may_be_under_torch_compile(case):
     torch.compiler.reset()
