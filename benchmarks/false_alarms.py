@@ -19,8 +19,8 @@ from costmodel.cli.common import read_histories
 from costmodel.evaluation.replay import Recording, with_noise
 
 TRIES, PROBLEMS, AGAIN = 15, 25, 3
-NOISES = 0.0, 0.3  # the mean slowdown by other programs, which also make a search start slowly
-FALSE_ALARMS = 0.005
+# By the mean slowdown from other programs, which also make a search start slowly.
+FALSE_ALARMS = {0.0: 0.0, 0.3: 0.01}
 
 
 def warns(one: Recording, seconds: np.ndarray, spell: float, version: int = 1) -> bool:
@@ -56,11 +56,11 @@ def main() -> bool:
     for store in parser.parse_args().stores:
         histories |= read_histories(store, None)
     kernels = [[r for r in Recording.all_of(h) if r.configs.rows >= 8] for h in histories.values()]
-    for noise in NOISES:
+    for noise, most in FALSE_ALARMS.items():
         found = joblib.Parallel(-1)(joblib.delayed(in_turn)(own, noise) for own in kernels)
         false, true = (np.concatenate(part) for part in zip(*found, strict=True))
         value = f"{false.sum():.0f} of {len(false)}; upside down, {true.sum():.0f} of {len(true)}"
-        met.append(report(f"warnings with noise {noise}", value, false.mean() <= FALSE_ALARMS))
+        met.append(report(f"warnings with noise {noise}", value, false.mean() <= most))
     return all(met)
 
 

@@ -121,7 +121,7 @@ def main() -> bool:
             splits += [(f"{name}, from powers of two", *s) for s in split_at_powers_of_two(history)]
     for name, known, tested in splits:
         ours, theirs = replayed(known, tested).T
-        more = f", and {ours.mean():.3f} of the optimum; at worst {(ours / theirs).min():.2f} of the model"
+        more = f" ({(ours / theirs).min():.2f} at worst), and {ours.mean():.3f} of the optimum"
         judge(name, ours.mean() / theirs.mean(), more)
     with new_home():
         for name, history in ({} if stores else own_histories()).items():

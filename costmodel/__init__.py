@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from .decorator import autotune
     from .decorator.triton import triton_autotune
     from .errors import CostmodelWarning, SetupError, TuningError
-    from .exhaustive import exhaustive_search
+    from .exhaustive import cutile_on_cpu, exhaustive_search
     from .measure.trial import Trial
     from .search import Search
     from .space import Space, config_id
@@ -53,6 +53,7 @@ __all__ = [
     "autotune",
     "backend_options",
     "config_id",
+    "cutile_on_cpu",
     "exhaustive_search",
     "launch",
     "rank_then_measure",
@@ -72,6 +73,7 @@ _HOMES = {
     "TritonKernel": "backends.triton",
     "exhaustive_search": "exhaustive",
     "autotune": "decorator",
+    "cutile_on_cpu": "exhaustive",
     "triton_autotune": "decorator.triton",
     "Module": "space.module",
     "Template": "space.template",

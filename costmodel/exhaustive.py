@@ -1,18 +1,30 @@
-"""A drop-in for `cuda.tile.tune.exhaustive_search`."""
+"""Drop-ins for cuTile's users: `exhaustive_search`, and their programs on the CPU as they are."""
 
 import builtins
+import dataclasses
 import statistics
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
-from .backends.cutile import CuTileKernel, adapter
+from .backends.cutile import CuTileKernel, adapter, on_cpu
 from .errors import TuningError
 from .measure.checker import UNCHECKED
 from .measure.trial import Trial
 from .options import Options
 from .tune import tune
+from .values import config_key
 
 _NO_LIMIT_S = 1e6
+
+
+def cutile_on_cpu() -> AbstractContextManager[None]:
+    """Within it, `ct.launch` and cuda.tile.tune run host arrays on the CPU, whatever the stream.
+
+    GPU arrays go where they went before. With no GPU, torch's streams and events get stand-ins.
+    It holds for the whole process, but not for a name that was imported from cuda.tile before.
+    """
+    return on_cpu.redirected(exhaustive_search)
 
 
 def exhaustive_search(
@@ -65,11 +77,20 @@ def exhaustive_search(
         raise ValueError(
             f"No valid config found in search space.\nConfig: {config}\n{kind.__name__}: {message}"
         ) from error
-    successes = [_measurement(trial) for trial in result.trials if trial.status == "ok"]
+    # A config that is in the list twice is measured once, and reported for each.
+    entries: dict[str, list[Any]] = {}
+    for config in search_space:
+        entries.setdefault(config_key(config), []).append(config)
+    trials = [
+        dataclasses.replace(trial, config=config)
+        for trial in result.trials
+        for config in [trial.config, *entries.get(trial.key, [])[1:]]
+    ]
+    successes = [_measurement(trial) for trial in trials if trial.status == "ok"]
     outcome = ct.tune.TuningResult(
         best=next(one for one in successes if one.config is result.best.config),
         successes=tuple(successes),
-        failures=tuple(_failure(trial) for trial in result.trials if trial.status != "ok"),
+        failures=tuple(_failure(trial) for trial in trials if trial.status != "ok"),
     )
     if not quiet:
         print(outcome)

@@ -16,6 +16,7 @@ from .doctor import doctor
 from .evaluate import evaluate
 from .report import report
 from .reproduce import reproduce
+from .run import SETTINGS, run
 from .train import train
 from .transfer import export, import_files
 
@@ -27,6 +28,7 @@ app = typer.Typer(
 )
 for command in (demo, doctor, collect, train, evaluate, deploy, report, export, reproduce):
     app.command()(command)
+app.command(context_settings=SETTINGS)(run)
 app.command("import")(import_files)
 app.add_typer(cache, name="cache")
 

@@ -43,8 +43,8 @@ _ALIKE = {
 _KEPT = ("axis", "axes", "reverse", "identities", "message", "format")
 _ATOMICS = {"BITWISE_AND": "and_", "BITWISE_OR": "or_", "BITWISE_XOR": "xor", "EXCHANGE": "swap"}
 _PADDINGS = {"NEG_ZERO": -0.0, "NAN": float("nan"), "POS_INF": 1e999, "NEG_INF": -1e999}
-# An exact result also serves where an approximate one is allowed.
-_ROUNDINGS = (None, "RN", "FULL", "APPROX")
+# For the other modes, the nearest even serves: it is within what an approximation may give.
+_DIRECTED = ("RZ", "RM", "RP", "RA")
 
 
 def lower(kernel: Any, signature: Any, *, is_for_cpu: bool = True) -> ir.Function:
@@ -119,11 +119,18 @@ class _Lowering:
             self._known[op.result_var.name] = self._known[op.x.name]
         elif op.op in _MAPS:
             fn = _MAPS[op.op] or op.fn + "_nan" * bool(how.get("propagate_nan"))
-            self._add(block, "map", self._operands(op), fn=fn, flush=how.get("flush_to_zero"))
+            mode = getattr(how.get("rounding_mode"), "name", None)
+            about = {
+                "flush": how.get("flush_to_zero"),
+                "rounding": mode if mode in _DIRECTED else None,
+            }
+            self._add(block, "map", self._operands(op), fn=fn, **about)
         elif op.op in _ALIKE:
             kept = {name: how[name] for name in _KEPT if name in how}
             added = self._add(block, _ALIKE[op.op], self._operands(op), **kept)
             added.blocks = [self.block(inner) for inner in op.nested_blocks]
+        elif op.op == "tile_mma_scaled" and self._is_for_cpu:
+            self._scaled_product(op, block)
         elif special := getattr(self, f"_on_{op.op}", None):
             special(op, block)
         elif self._is_for_cpu:
@@ -134,14 +141,27 @@ class _Lowering:
             block.ops.append(Op("fence", [], []))
 
     def _check_types(self, op: Any) -> None:
-        if (
-            rounding := getattr(op.attributes.get("rounding_mode"), "name", None)
-        ) not in _ROUNDINGS:
-            self._refuse(f"{_name(op)} with RoundingMode.{rounding}")
         for variable in (*op.all_inputs(), *op.result_vars):
             dtype = _dtype(variable.get_type())
             if dtype not in ("", *ir.DTYPES) and not dtype.startswith("*"):
                 self._refuse(f"{_name(op)} on {dtype}")
+
+    def _scaled_product(self, op: Any, block: Block) -> None:
+        """In float64, since a value times its scale may be beyond float32."""
+
+        def scaled(tile: Value, scale: Value, axis: int) -> Value:
+            at, shape = len(tile.shape) + axis + 1, scale.shape
+            blocks = (*shape[:at], tile.shape[axis] // shape[axis], *shape[at:])
+            factors = block.cast(scale, "float64")
+            for kind, own in ("squeeze", (*shape[:at], 1, *shape[at:])), ("broadcast", blocks):
+                factors = block.add(kind, [factors], "float64", own)
+            factors = block.add("reshape", [factors], "float64", tile.shape)
+            return block.map("mul", block.cast(tile, "float64"), factors)
+
+        x, x_scale, y, y_scale, start = self._operands(op)
+        operands = [scaled(x, x_scale, -1), scaled(y, y_scale, -2), block.cast(start, "float64")]
+        total = block.add("mma", operands, "float64", start.shape)
+        self._known[op.result_var.name] = block.cast(total, start.dtype)
 
     def _on_typed_const(self, op: Any, block: Block) -> None:
         values = list(_flattened(op.value))

@@ -5,7 +5,7 @@
 | const | | `value`: a number, or a flat list |
 | iota | in Triton, the first value | |
 | block_id, block_count | | `axis` |
-| map | tiles of the result's shape | `fn`, `flush` |
+| map | tiles of the result's shape | `fn`, `flush`, and any directed `rounding` |
 | broadcast, squeeze | tile; squeeze adds or drops axes of extent 1 | |
 | permute | tile | `axes` |
 | reshape, repack | tile; repack keeps the bytes and changes the type | |
@@ -38,7 +38,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-FLOATS = ("float16", "bfloat16", "tfloat32", "float32", "float64")
+SMALL_FLOATS = ("float4_e2m1fn", "float8_e4m3fn", "float8_e5m2", "float8_e5m3fnu", "float8_e8m0fnu")
+FLOATS = (*SMALL_FLOATS, "float16", "bfloat16", "tfloat32", "float32", "float64")
 INTEGERS = tuple(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))
 DTYPES = ("bool", *INTEGERS, *FLOATS)
 

@@ -222,17 +222,11 @@ def test_matmul_of_vectors_and_transposes():
     check({"a @ v": a @ v, "v @ v": v @ v, "a @ a.transpose()": a @ a.T}, 1e-5, 1e-4, a=a, v=v)
 
 
-@pytest.mark.parametrize(
-    ("text", "named"),
-    [
-        ("ct.add(x, x, rounding_mode=ct.RoundingMode.RZ)", "add with RoundingMode.RZ"),
-        ("x.astype(ct.float8_e4m3fn).astype(ct.float32)", "astype on float8_e4m3fn"),
-    ],
-)
-def test_anything_else_names_the_operation_and_the_line(text, named):
-    x = np.ones(4, np.float32)
+def test_anything_else_names_the_operation_and_the_line():
+    x, named = np.ones(4, np.float32), " in a reduce function"
+    text = "ct.reduce(x, 0, lambda a, b: a + ct.extract(ct.full((2,), b, ct.float32), 0, ()), 0.0)"
     with pytest.raises(NotImplementedError) as raised:
-        evaluate({text: x}, x=x)
+        evaluate({text: x[0]}, x=x)
     assert named in str(raised.value) and f"line 4: ct.store(out0, (0,), {text})" in str(
         raised.value
     )

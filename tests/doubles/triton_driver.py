@@ -1,4 +1,4 @@
-"""A stand-in for Triton's driver. Kernels are compiled for the GPU, and their launches only noted."""
+"""A stand-in for Triton's driver. Kernels are compiled, and their launches only noted."""
 
 import time
 from types import SimpleNamespace

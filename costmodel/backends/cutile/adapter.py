@@ -63,6 +63,18 @@ def annotations_of(kernel: Any) -> list[Any]:
     return list(kernel._annotated_function.parameter_annotations)
 
 
+def as_constant(value: Any) -> Any:
+    """As `ct.launch` takes it: another library's dtype as cuTile's, and a number as Python's."""
+    from cuda.tile import _cext
+
+    kind = getattr(_cext.classify_constant(value), "name", None)
+    if kind == "ForeignDType":
+        return _cext.foreign_dtype_object_to_native(value)
+    if kind is None and isinstance(value, type):
+        raise ValueError(f"{value.__name__} is no dtype that cuTile knows")
+    return {"Int": int, "Float": float}.get(kind or "", lambda same: same)(value)
+
+
 def reduce_kernel(kernel: Any) -> tuple[Any, ...]:
     """A kernel object does not pickle, so it travels as its function and hints."""
     function = function_of(kernel)

@@ -13,6 +13,7 @@ from ...arrays import Layout, is_array, outline_of
 from . import adapter
 
 _DIVISOR = 16
+_ONLY_IN_TILES = ("float4_e2m1fn", "float8_e5m3fnu")
 _MOST_SPECIALISED_DIMS = 5
 
 
@@ -37,6 +38,10 @@ class _Record:
     fields: list[Any]
 
 
+class _BadValue(TypeError, ValueError):
+    """`ct.launch` raises the second, where `costmodel.launch` has always raised the first."""
+
+
 def for_gpu(kernel: Any, arguments: Sequence[Any]) -> Any:
     return _signature_of(kernel, arguments, _DIVISOR)
 
@@ -59,7 +64,8 @@ def _signature_of(kernel: Any, arguments: Sequence[Any], alignment: int) -> Any:
             constraints.append(_constraint(*pair, alignment))
         except (TypeError, ValueError) as error:
             name = adapter.function_of(kernel).__name__
-            raise TypeError(f"argument {position} of {name} cannot be passed: {error}") from error
+            kind = _BadValue if isinstance(error, ValueError) else TypeError
+            raise kind(f"argument {position} of {name} cannot be passed: {error}") from error
     return _signature(constraints)
 
 
@@ -100,6 +106,8 @@ def _constraint(value: Any, annotation: Any, alignment: int) -> Any:
     if isinstance(value, list):
         element = _array(value, annotation.list and annotation.list.element, alignment)
         return compilation.ListConstraint(element, alias_groups=(), elements_may_alias=True)
+    if annotation.constant:
+        value = adapter.as_constant(value)
     if isinstance(value, np.generic) and not isinstance(value, float):
         raise TypeError(f"cuTile takes Python's numbers and not a NumPy {value.dtype}; use .item()")
     if annotation.constant:
@@ -124,6 +132,8 @@ def _array(layouts: list[Layout], annotation: Any, alignment: int) -> Any:
         dtype := getattr(ct, "bool_" if first.dtype.name == "bool" else first.dtype.name, None)
     ):
         raise TypeError(f"cuTile has no dtype {first.dtype}")
+    if first.dtype.name in _ONLY_IN_TILES:
+        raise TypeError(f"cuTile has no arrays of {first.dtype}; pass bytes, and unpack them")
     annotation = annotation or ct.ArrayAnnotation()
     item, dims = first.dtype.itemsize, range(len(first.shape))
     specialised = len(dims) <= _MOST_SPECIALISED_DIMS

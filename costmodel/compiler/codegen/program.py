@@ -8,7 +8,7 @@ import functools
 from dataclasses import dataclass
 from importlib import resources
 
-from ..ir import FLOATS, Argument, Function, Value, bytes_of
+from ..ir import FLOATS, SMALL_FLOATS, Argument, Function, Value, bytes_of
 from . import scalars
 from .control import emit_block
 from .tiles import Tiles
@@ -53,6 +53,9 @@ def generate(function: Function) -> Program:
         )
     products = {op.result.dtype for op in function.body.walk() if op.kind == "mma"} & set(FLOATS)
     headers = [_header("scalars.h"), _header("launch.h")]
+    ops = list(function.body.walk())
+    if any(op["rounding"] or v.dtype in SMALL_FLOATS for op in ops for v in op.results):
+        headers.append(_header("rounding.h"))
     for ctype in sorted(map(scalars.ctype, products)):
         headers += [f"#define REAL {ctype}", _header("mma.h"), "#undef REAL"]
     source = _TEMPLATE.format(

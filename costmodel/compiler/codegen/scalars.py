@@ -9,9 +9,17 @@ from collections.abc import Sequence
 import numpy as np
 
 from ...arrays import dtype_named
-from ..ir import FLOATS, Op, bytes_of
+from ..ir import FLOATS, SMALL_FLOATS, Op, bytes_of
 
-_NARROW = ("float16", "bfloat16", "tfloat32")
+_ENCODED = (*SMALL_FLOATS, "float16", "bfloat16")  # in an array
+_NARROW = (*_ENCODED, "tfloat32")
+# Bits of fraction, and the lowest exponent.
+_FORMATS = {
+    "float16": (10, -14),
+    "bfloat16": (7, -126),
+    "tfloat32": (10, -126),
+    "float32": (23, -126),
+}
 _INFIX = {"add": "+", "sub": "-", "mul": "*", "and_": "&", "or_": "|", "xor": "^", "offset": "+"}
 _INFIX |= {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 _LIBM = ("sin", "cos", "tan", "sinh", "cosh", "tanh", "log", "log2", "sqrt", "floor", "ceil")
@@ -65,11 +73,11 @@ def array_ctype(dtype: str) -> str:
 
 
 def from_array(dtype: str, text: str) -> str:
-    return f"from_{dtype}({text})" if dtype in _NARROW[:2] else text
+    return f"from_{dtype}({text})" if dtype in _ENCODED else text
 
 
 def to_array(dtype: str, text: str) -> str:
-    return f"to_{dtype}({text})" if dtype in _NARROW[:2] else text
+    return f"to_{dtype}({text})" if dtype in _ENCODED else text
 
 
 def literal(value: float, dtype: str) -> str:
@@ -85,6 +93,8 @@ def literal(value: float, dtype: str) -> str:
 def apply(op: Op, operands: Sequence[str]) -> str:
     """The expression for a `map`, on the names of its operands' elements."""
     source, dtype = op.operands[0].dtype, op.result.dtype
+    if op["rounding"] and dtype in FLOATS:
+        return _directed(op, operands)
     if op["fn"] == "cast":
         return _cast(source, dtype, operands[0])
     if op["fn"] == "bitcast":
@@ -115,6 +125,21 @@ def combine(fn: str, dtype: str, operands: Sequence[str]) -> str:
     if dtype == "bool" and fn in ("invert", "bitwise_not"):
         return f"!{operands[0]}"
     return f"({text}) & 1" if dtype == "bool" and fn not in _ANY.keys() - {"add", "sub"} else text
+
+
+def _directed(op: Op, operands: Sequence[str]) -> str:
+    dtype, mode, text = op.result.dtype, op["rounding"], operands[0]
+    flush = "flushed" * bool(op["flush"] and dtype == "float32")
+    if op["fn"] != "cast":
+        given = [*(f"{flush}({operand})" for operand in operands), "0", "0"][:3]
+        text = f"directed_{op['fn']}({mode}, {', '.join(given)})"
+    if dtype == "float64":
+        return text
+    if dtype not in _FORMATS:
+        return f"directed_{dtype}({text}, {mode})"
+    fraction, lowest = _FORMATS[dtype]
+    largest = math.ldexp(2 - 2.0**-fraction, 1 - lowest).hex()
+    return f"{flush}((float)directed({text}, {mode}, {fraction}, {lowest}, {largest}))"
 
 
 def _rounded(dtype: str, text: str, *only: str) -> str:

@@ -4,6 +4,8 @@ from ..ir import Op, Value, bytes_of
 from . import scalars
 from .tiles import Buffer, Tiles
 
+_HALF_A_BYTE = "float4_e2m1fn"  # the first of two is in the low bits
+
 
 def elementwise(tiles: Tiles, op: Op) -> None:
     value, code = op.result, tiles.code
@@ -42,8 +44,15 @@ def repack(tiles: Tiles, op: Op) -> None:
         code.line(
             f"{before.at(index)} = {scalars.to_array(source.dtype, tiles.element(source, index))};"
         )
+    if source.dtype == _HALF_A_BYTE:
+        with code.loop(0, source.size // 2) as at:
+            low, high = (f"{raw.pointer}[2 * {at} + {half}]" for half in (0, 1))
+            code.line(f"{raw.pointer}[{at}] = {low} | {high} << 4;")
     with code.loops(value.shape) as index:
-        code.line(f"{result.at(index)} = {scalars.from_array(value.dtype, after.at(index))};")
+        stored = after.at(index)
+        if value.dtype == _HALF_A_BYTE:  # what is unpacked is flat
+            stored = f"{raw.pointer}[{index[0]} / 2] >> {index[0]} % 2 * 4 & 15"
+        code.line(f"{result.at(index)} = {scalars.from_array(value.dtype, stored)};")
     tiles.define(value, result)
 
 

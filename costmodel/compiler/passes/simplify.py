@@ -16,7 +16,7 @@ def plain_combiner(op: Op) -> str | None:
     [block] = op.blocks
     match block.ops:
         case [Op("map", operands, results) as only, Op("yield", yielded)]:
-            if set(operands) == set(block.parameters) and yielded == results and not only["flush"]:
+            if set(operands) == set(block.parameters) and yielded == results and _is_plain(only):
                 return str(only["fn"])
     return None
 
@@ -48,4 +48,10 @@ def _widen(block: Block) -> None:
 
 def _is_arithmetic(op: Op) -> bool:
     steps = op.blocks[0].ops[:-1] if op.kind in ("reduce", "scan") else None
-    return steps is not None and all(step["fn"] in _ARITHMETIC for step in steps)
+    return steps is not None and all(
+        step["fn"] in _ARITHMETIC and not step["rounding"] for step in steps
+    )
+
+
+def _is_plain(op: Op) -> bool:
+    return not op["flush"] and not op["rounding"]

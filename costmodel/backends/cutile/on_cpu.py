@@ -1,0 +1,182 @@
+"""cuTile programs as they are: `ct.launch` and cuda.tile.tune go by where the arrays live."""
+
+import contextlib
+import functools
+import importlib.util
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from importlib.machinery import ModuleSpec
+from types import SimpleNamespace
+from typing import Any
+
+from ... import cuda
+from ...arrays import arrays_in, layout_of, members_of
+from ...targets import cpu
+from . import adapter, dispatch
+from .protocol import as_grid
+
+_lock, _users, _patches = threading.Lock(), list[None](), contextlib.ExitStack()
+
+
+@contextlib.contextmanager
+def redirected(search: Callable[..., Any]) -> Iterator[None]:
+    """`search` takes the place of `exhaustive_search` for host arrays. Uses may overlap."""
+    with _lock:
+        if not _users:
+            _install(search)
+        _users.append(None)
+    try:
+        yield
+    finally:
+        with _lock:
+            _users.pop()
+            if not _users:
+                _patches.close()
+
+
+def _install(search: Callable[..., Any]) -> None:
+    ct = adapter.tile()
+    importlib.import_module("cuda.tile.tune")
+    on_gpu, tune_on_gpu = ct.launch, ct.tune.exhaustive_search
+
+    @functools.wraps(on_gpu)
+    def launch(*given: Any, **keywords: Any) -> None:
+        if len(given) != 4 or not isinstance(given[3], tuple):
+            raise TypeError("launch takes a stream, a grid, a kernel and a tuple of arguments")
+        _, grid, kernel, args = given
+        if not _is_for_host(args):
+            return on_gpu(*given, **keywords)
+        if unknown := keywords.keys() - {"programmatic_dependent_launch"}:
+            raise RuntimeError(f"launch has no keyword {min(unknown)!r}")
+        adapter.check_kernel(kernel)
+        _refuse_named_tuples(args)
+        dispatch.BUILT_IN["cpu"].launch(_grid(grid), kernel, args, dispatch.settings()[1])
+
+    @functools.wraps(tune_on_gpu)
+    def exhaustive_search(
+        search_space: Any,
+        stream: Any,
+        grid_fn: Any,
+        kernel: Any,
+        args_fn: Any,
+        *rest: Any,
+        **how: Any,
+    ) -> Any:
+        chosen = search if _makes_host_arrays(args_fn, search_space) else tune_on_gpu
+        return chosen(search_space, stream, grid_fn, kernel, args_fn, *rest, **how)
+
+    _patch(ct, "launch", launch)
+    _patch(ct.tune, "exhaustive_search", exhaustive_search)
+    if "torch" in sys.modules:
+        _stand_in_for_streams(sys.modules["torch"])
+    else:
+        sys.meta_path.insert(0, watch := _WatchForTorch())
+        _patches.callback(sys.meta_path.remove, watch)
+
+
+def _patch(owner: Any, name: str, value: Any) -> None:
+    _patches.callback(setattr, owner, name, getattr(owner, name))
+    setattr(owner, name, value)
+
+
+def _is_for_host(args: Sequence[Any]) -> bool:
+    first = next(arrays_in(args), None)
+    return not cuda.is_available() if first is None else layout_of(first).device == "cpu"
+
+
+def _makes_host_arrays(args_fn: Any, configs: Sequence[Any]) -> bool:
+    for config in configs:
+        with contextlib.suppress(Exception):  # the search will report it
+            return _is_for_host(args_fn(config))
+    return True
+
+
+def _grid(grid: Any) -> tuple[int, ...]:
+    """`ct.launch` is stricter about its types than `costmodel.launch`."""
+    if not isinstance(grid, tuple) or not all(isinstance(extent, int) for extent in grid):
+        raise TypeError(f"the grid must be a tuple of Python's integers, not {grid!r}")
+    if min(grid, default=0) < 0:
+        raise OverflowError(f"the grid {grid} has a negative extent")
+    return as_grid(tuple(map(int, grid)) or (1,))
+
+
+def _refuse_named_tuples(args: Sequence[Any]) -> None:
+    for value in args:
+        if isinstance(value, tuple) and type(value) is not tuple:
+            raise TypeError(f"ct.launch takes only plain tuples, and no {type(value).__name__}")
+        if isinstance(value, tuple) or hasattr(value, "__dataclass_fields__"):
+            _refuse_named_tuples(members_of(value) or ())
+
+
+class _WatchForTorch:
+    """Importing torch takes seconds, so it is left to a program that uses it."""
+
+    def __init__(self) -> None:
+        self._is_looking = False
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        if name != "torch" or self._is_looking:
+            return None
+        self._is_looking = True
+        try:
+            spec: Any = importlib.util.find_spec(name)
+        finally:
+            self._is_looking = False
+        if spec:
+            run = spec.loader.exec_module
+            spec.loader.exec_module = functools.partial(_import_torch, run)
+        return spec
+
+
+def _import_torch(run: Callable[[Any], None], torch: Any) -> None:
+    run(torch)
+    _stand_in_for_streams(torch)
+
+
+def _stand_in_for_streams(torch: Any) -> None:
+    """With no GPU, asking for a stream raises. On the CPU, all work has ended on return."""
+    if torch.cuda.is_available():
+        return
+
+    def nothing(*_: Any, **__: Any) -> None:
+        return None
+
+    class Stream(torch.Stream):
+        """It has no work to wait for."""
+
+        cuda_stream = 0
+        synchronize = wait_stream = wait_event = __exit__ = nothing
+
+        def __new__(cls, *_: Any, **__: Any) -> Any:
+            return super().__new__(cls, "cpu")
+
+        def __enter__(self) -> Any:
+            return self
+
+    class Event(torch.Event):
+        """It reads the host's clock."""
+
+        synchronize = wait = nothing
+
+        def __new__(cls, *_: Any, **__: Any) -> Any:
+            return super().__new__(cls, "cpu")
+
+        def record(self, stream: Any = None) -> None:
+            self.seconds = time.perf_counter()
+
+        def elapsed_time(self, later: Any) -> float:
+            return float(1e3 * (later.seconds - self.seconds))
+
+    stream, about = Stream(), SimpleNamespace(name="CPU", multi_processor_count=cpu.usable_cores())
+    stand_ins = {
+        "Stream": Stream,
+        "Event": Event,
+        "synchronize": nothing,
+        "stream": contextlib.nullcontext,
+        "get_device_properties": lambda device=None: about,
+        **dict.fromkeys(["current_stream", "default_stream"], lambda device=None: stream),
+    }
+    for name, value in stand_ins.items():
+        _patch(torch.cuda, name, value)
