@@ -86,7 +86,13 @@ def replayed(sweep: Sweep, model: Path) -> tuple[int, int, float]:
     how = {"do_bench": lambda *_, **__: [1e3 * seconds[latest[0]]], "model": model, "store": False}
     kernel, shape = cm.triton_autotune(configs, _SIZES, **how)(banded_matmul), sweep.problem.shape
     with mock.patch.object(banded_matmul, "run", run):
-        launch(kernel, shape["M"], shape["N"], shape["K"], getattr(torch, shape["dtype"].removeprefix("torch.")))()
+        launch(
+            kernel,
+            shape["M"],
+            shape["N"],
+            shape["K"],
+            getattr(torch, shape["dtype"].removeprefix("torch.")),
+        )()
     return len(compiled), len(seconds), sweep.seconds.min() / seconds[latest[0]]
 
 

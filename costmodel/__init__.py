@@ -20,7 +20,9 @@ if TYPE_CHECKING:
     from .decorator import autotune
     from .decorator.triton import triton_autotune
     from .errors import CostmodelWarning, SetupError, TuningError
+    from .estimator import CostModel
     from .exhaustive import cutile_on_cpu, exhaustive_search
+    from .frames import evaluate, import_runs, load_runs
     from .measure.trial import Trial
     from .search import Search
     from .space import Space, config_id
@@ -36,6 +38,7 @@ __all__ = [
     "ArraySpec",
     "CKernel",
     "Call",
+    "CostModel",
     "CostmodelWarning",
     "CuTileKernel",
     "CudaKernel",
@@ -54,8 +57,11 @@ __all__ = [
     "backend_options",
     "config_id",
     "cutile_on_cpu",
+    "evaluate",
     "exhaustive_search",
+    "import_runs",
     "launch",
+    "load_runs",
     "rank_then_measure",
     "register_backend",
     "set_backend",
@@ -75,6 +81,8 @@ _HOMES = {
     "autotune": "decorator",
     "cutile_on_cpu": "exhaustive",
     "triton_autotune": "decorator.triton",
+    "CostModel": "estimator",
+    **dict.fromkeys(["evaluate", "import_runs", "load_runs"], "frames"),
     "Module": "space.module",
     "Template": "space.template",
     "config_id": "space",

@@ -7,7 +7,7 @@ import dataclasses
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Protocol
 
 from .features import Extractor
 from .labels import Labelled
@@ -18,6 +18,12 @@ Factory = Callable[[Any], Any]
 Tolerances = float | Sequence[float | None] | None
 ENGINES = ("local", "ray")
 ENOUGH_HEADROOM, MOST_AUTO_TRIES = 1.05, 100  # at which `k="auto"` stops
+
+
+class FittedModel(Protocol):
+    """A `CostModel`."""
+
+    file_: Any
 
 
 @dataclass(frozen=True)

@@ -2,8 +2,10 @@
 
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
+import joblib
 import numpy as np
 import xxhash
 
@@ -13,7 +15,7 @@ from .evaluation.splits import Fold, held_out
 from .evaluation.summary import summarise
 from .model.files import ModelFile
 from .model.gpu import GpuModel
-from .model.history import History
+from .model.history import History, check_tiles
 from .model.per_kernel import KernelModel
 from .model.pretrained import PretrainedModel
 from .model.sweep import Sweep
@@ -30,25 +32,45 @@ _CLEAR_LEAD = 0.002  # regression gives calibrated scores, so it wins a tie
 
 
 def train(
-    histories: Mapping[str, History], tiles: Mapping[str, str], *, generic_only: bool = False
+    histories: Mapping[str, History],
+    tiles: Mapping[str, str],
+    *,
+    generic_only: bool = False,
+    objective: str | None = None,
+    trees: Mapping[str, float] | None = None,
+    jobs: int = 1,
 ) -> ModelFile:
-    """The same runs give the same model, whatever order they were stored in."""
+    """The same runs give the same model, whatever order they were stored in.
+
+    With no `objective`, it is chosen by trial fits, and the card gets held-out scores.
+    """
     import xgboost
 
-    models, kernels = {}, {name: _data_seen(history) for name, history in histories.items()}
-    for name, history in histories.items() if not generic_only else ():
-        kernels[name] |= _trial(name, history, tiles)
-        models[name] = KernelModel.fit(history, tiles, (), kernels[name]["objective"])
-        kernels[name]["tiles"] = models[name].recipe.tiles
+    check_tiles(histories, tiles)
+    kernels = {name: _data_seen(history) for name, history in histories.items()}
+    protocol = Protocol(_TRIES, tiles=tiles, trees=trees or {})
+
+    def fitted(name: str) -> KernelModel:
+        history, card = histories[name], kernels[name]
+        card |= {"objective": objective} if objective else _trial(name, history, protocol)
+        model = KernelModel.fit(history, tiles, (), card["objective"], **protocol.trees)
+        card["tiles"] = model.recipe.tiles
+        return model
+
+    names = [] if generic_only else list(histories)
+    each = joblib.Parallel(jobs, require="sharedmem")(map(joblib.delayed(fitted), names))
+    models = dict(zip(names, each, strict=True))
     pretrained = PretrainedModel.fit(histories.values(), tiles)
     if generic_only and not pretrained:
         raise ValueError("no parameter is known to tile a dimension; say which with --tiles")
     card = {"costmodel": __version__, "xgboost": xgboost.__version__, "kernels": kernels}
-    if pretrained and len(histories) > 1:
+    if objective or trees:
+        card["parameters"] = {"objective": objective or "auto", "tiles": tiles, **protocol.trees}
+    if pretrained and len(histories) > 1 and not objective:
         for name, history in itertools.islice(histories.items(), _MOST_KERNELS_TESTED):
             others = {other: histories[other] for other in histories if other != name}
             fold = Fold(name, others, _some_problems(history))
-            kernels[name]["held_out_kernel"] = _scores([fold], Protocol(_TRIES, tiles=tiles))
+            kernels[name]["held_out_kernel"] = _scores([fold], protocol)
     return ModelFile(models, pretrained, card)
 
 
@@ -74,7 +96,7 @@ def _data_seen(history: History) -> dict[str, Any]:
     }
 
 
-def _trial(name: str, history: History, tiles: Mapping[str, str]) -> dict[str, Any]:
+def _trial(name: str, history: History, protocol: Protocol) -> dict[str, Any]:
     """The objective is chosen on an inner split, so the scores come from problems it never saw."""
     holdout, outer = _split(name, history, _RUNS_TO_SCORE, salt="")
     if not outer:
@@ -82,11 +104,11 @@ def _trial(name: str, history: History, tiles: Mapping[str, str]) -> dict[str, A
     quality = dict.fromkeys(OBJECTIVES, 0.0)
     if inner := _split(name, outer.known[name], _RUNS_TO_CHOOSE, salt="inner")[1]:
         for objective in OBJECTIVES:
-            tested = evaluate([inner], Protocol(_TRIES, objective=objective, tiles=tiles))
+            tested = evaluate([inner], replace(protocol, objective=objective))
             means = [searches.curves[OURS].mean() for searches in tested]
             quality[objective] = float(np.mean(means)) if means else 0.0
     objective = max(OBJECTIVES, key=lambda o: quality[o] + _CLEAR_LEAD * (o == OBJECTIVES[0]))
-    scores = _scores([outer], Protocol(_TRIES, objective=objective, tiles=tiles))
+    scores = _scores([outer], replace(protocol, objective=objective))
     how = {"holdout": holdout, "fitted_on_runs": len(outer.known[name])}
     return {
         "objective": objective,

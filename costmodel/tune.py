@@ -12,7 +12,7 @@ from .features import Extractor
 from .measure.builder import parallel_builds
 from .measure.measurer import Measurer
 from .measure.trial import Trial, noted
-from .options import ENOUGH_HEADROOM, MOST_AUTO_TRIES, Factory, Options, Tolerances
+from .options import ENOUGH_HEADROOM, MOST_AUTO_TRIES, Factory, FittedModel, Options, Tolerances
 from .paths import StrPath
 from .search import Ranker
 from .space import Space
@@ -46,7 +46,7 @@ def rank_then_measure(
     shape: Mapping[str, Any] | None = None,
     name: str | None = None,
     store: StoreArgument = None,
-    model: StrPath | Literal[False] | None = None,
+    model: StrPath | FittedModel | Literal[False] | None = None,
     seed: int = 0,
     timeout_s: float = 60.0,
     budget_s: float | None = None,

@@ -57,15 +57,10 @@ def read_sweeps(path: Path | None, histories: dict[str, "History"]) -> list["Swe
 
 
 def tiles_for(histories: dict[str, "History"], text: str | None) -> dict[str, str]:
-    tiles = {}
-    for entry in (text or "").replace(",", " ").split():
-        parameter, _, dimension = entry.partition("=")
-        column = parameter.partition("[")[0]
-        if not any(
-            column in h.configs.columns and dimension in h.dimensions for h in histories.values()
-        ):
-            raise ValueError(f"--tiles has {entry!r}, which is no kernel's PARAMETER=DIMENSION")
-        tiles[parameter] = dimension
+    from ..model.history import check_tiles
+
+    entries = (entry.partition("=") for entry in (text or "").replace(",", " ").split())
+    check_tiles(histories, tiles := {parameter: dimension for parameter, _, dimension in entries})
     return tiles
 
 

@@ -56,8 +56,7 @@ def evaluate(
 ) -> None:
     """Replay searches on stored runs that the ranker has not seen, beside two baselines."""
     from ..evaluation import evaluate as evaluation
-    from ..evaluation.calibration import calibration_of
-    from ..evaluation.summary import recommended_k, summarise
+    from ..evaluation.report import replayed, report_on
 
     if plot:
         check_image_path(plot)
@@ -79,45 +78,16 @@ def evaluate(
         least_configs=least_configs,
         target=target,
     )
-    how = holdout, by.replace(",", " ").split()
-    if first_use:
-        from ..evaluation import first_use as pretrained
-
-        sweeps = read_sweeps(store, others)
-        own = [s for s in sweeps if s.problem.kernel in histories]
-        tested = [sweep for sweep in own if protocol.tests(sweep.problem, sweep.seconds)]
-        results = list(pretrained.evaluate(pretrained.folds(sweeps, tested, *how), protocol))
-    else:
-        from ..evaluation.splits import folds
-
-        chosen = (fold for fold in folds(others, *how) if fold.kernel in histories)
-        results = list(evaluation.evaluate(chosen, protocol))
-    if not results:
-        wanted = f"{max(2, least_configs)} configs" if least_configs else "two configs"
-        wanted += f" on {target}" if target else ""
-        raise ValueError(f"no held-out problem has runs of {wanted}, so there is nothing to rank")
-    curves, ours = summarise(results), [one.curves[evaluation.OURS] for one in results]
-    report = {
-        "holdout": holdout,
-        **{"history": history, "noise": noise, "seeds": seeds, "problems": len(results)},
-        "k": list(range(1, k + 1)),
-        "tuners": {tuner: dataclasses.asdict(curve) for tuner, curve in curves.items()},
-        "goal": goal,
-        "recommended_k": recommended_k(curves[evaluation.OURS], goal),
-        "headroom": dataclasses.asdict(calibration_of([one.courses for one in results], ours)),
-        "by_problem": [
-            {"kernel": p.kernel, "target": p.target.name, "shape": p.shape}
-            | {"mean": searches[evaluation.OURS].mean(0).round(5).tolist()}
-            for p, searches, _ in results
-        ],
-    }
+    sweeps = read_sweeps(store, others) if first_use else None
+    results = replayed(others, histories, holdout, by.replace(",", " ").split(), protocol, sweeps)
+    report = report_on(results, holdout, protocol, goal)
     if as_json:
         print(json.dumps(report))
     else:
         _show(report)
     if plot:
         panels = {
-            _STATISTICS[key]: {tuner: getattr(curve, key) for tuner, curve in curves.items()}
+            _STATISTICS[key]: {tuner: curve[key] for tuner, curve in report["tuners"].items()}
             for key in ("mean", "p5")
         }
         plot_curves(plot, _title(report), range(1, k + 1), panels)

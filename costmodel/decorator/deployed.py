@@ -31,12 +31,9 @@ class Deployed:
         """Configs, best first. A device with no selector of its own gets none."""
         for selector in self.selectors:
             if (selector["kernel"], selector["target"]) == (kernel, target):
-                own = relabelled(shape, selector.get("labels", {}))
-                return (
-                    self._by_model(selector, own)
-                    if "model" in selector
-                    else _by_tree(selector, own)
-                )
+                if "model" in selector:
+                    return self._by_model(selector, shape)
+                return _by_tree(selector, shape | relabelled(shape, selector.get("labels", {})))
         return []
 
     def _by_model(self, selector: dict[str, Any], shape: dict[str, Any]) -> list[dict[str, Any]]:

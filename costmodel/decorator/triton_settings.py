@@ -11,7 +11,7 @@ from .. import pytorch
 from ..arrays import arrays_in, dtype_named, is_inexact, layout_of
 from ..backends import Kernel
 from ..backends.triton.launch import Request, Subject, TritonLaunch, kind_of, preserved, tensors_in
-from ..labels import Names
+from ..labels import Names, labelled
 from ..measure.checker import saved
 from ..measure.tolerance import default_rtol
 from ..options import Options
@@ -74,6 +74,9 @@ class TritonSettings(Settings):
             shape |= self._sizes(call)
             if call.tensors:
                 shape.setdefault("dtype", pytorch.dtype_name(call.tensors[0][1].dtype))
+            # Triton's own cache has a key's values by position.
+            present = [name for name in self.theirs.keys if name in call.named]
+            shape = labelled(shape, {f"key{at}": name for at, name in enumerate(present)})
         is_default = options.rtol is None and not (options.exact or options.compare)
         return options.replace(shape=shape, rtol=self._rtols(call) if is_default else options.rtol)
 

@@ -47,6 +47,7 @@ class Protocol:
     jobs: int = 1
     least_configs: int = 0  # that work, in a problem that is tested
     target: str | None = None  # the only one that is tested
+    trees: Mapping[str, Any] = field(default_factory=dict)  # XGBoost's parameters
 
     def tests(self, problem: Problem, seconds: np.ndarray) -> bool:
         is_wanted = not self.target or chip_of(Target(self.target)) == chip_of(problem.target)
@@ -118,9 +119,8 @@ def rankers_for(recording: Recording, model: ModelFile, seeds: Iterable[int]) ->
 
 def _fitted(kernel: str, known: Mapping[str, History], protocol: Protocol) -> ModelFile:
     if kernel in known:
-        return ModelFile(
-            {kernel: KernelModel.fit(known[kernel], protocol.tiles, (), protocol.objective)}
-        )
+        given = known[kernel], protocol.tiles, (), protocol.objective
+        return ModelFile({kernel: KernelModel.fit(*given, **protocol.trees)})
     return ModelFile(pretrained=PretrainedModel.fit(known.values(), protocol.tiles))
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from sklearn.model_selection import LeaveOneGroupOut
 
 from ..columns import Table
 from ..features.shapes import sizes_of
@@ -62,8 +63,8 @@ def held_out(
     if len(distinct) < 2:
         return []
     if holdout == "target":
-        groups = [{label} for label in distinct]
-    elif holdout == "largest":
+        return [set(held.tolist()) for _, held in LeaveOneGroupOut().split(labels, groups=labels)]
+    if holdout == "largest":
         volume = {label: v for v, label in sorted(zip(map(_volume, sizes), labels, strict=True))}
         groups = [set(sorted(distinct, key=volume.__getitem__)[-max(1, len(distinct) // 5) :])]
     else:

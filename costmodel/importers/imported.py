@@ -72,8 +72,10 @@ class ImportedRuns:
         status: str,
         seconds: float | None = None,
         error: str | None = None,
+        known_as: Problem | None = None,
         **rest: Any,
     ) -> None:
+        """`known_as` is the problem that an earlier release read, from which the id stays."""
         if status != "ok":
             seconds = None
         elif seconds is None or not 0 < seconds < math.inf:
@@ -81,7 +83,7 @@ class ImportedRuns:
             self.refuse(f"a run that passed needs a positive time, but it has {found}")
         if "id" not in rest:
             # Twelve digits survive a spreadsheet. Equal rows in one file all count.
-            text = f"{problem.key} {to_json(config)} {status} {seconds or 0:.11e}"
+            text = f"{(known_as or problem).key} {to_json(config)} {status} {seconds or 0:.11e}"
             content = xxhash.xxh3_128_digest(text.encode())
             self._repeats[content] += 1
             rest["id"] = xxhash.xxh3_128_hexdigest(content, seed=self._repeats[content])
@@ -107,6 +109,10 @@ class ImportedRuns:
             for _, *run in waiting:
                 self.add(self._anonymous[key], *run)
         self._unplaced.clear()
+
+    def own_name(self, what: str) -> Any:
+        """The kernel or target that it names itself, where another was given."""
+        return self._own_names.get(what)
 
     def _named(self, what: str, own: str) -> str:
         given = getattr(self.given, what)

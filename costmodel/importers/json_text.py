@@ -39,6 +39,14 @@ def folded(record: dict[str, Any]) -> dict[str, Any]:
     return {keyword(key): value for key, value in record.items()}
 
 
+def record_of(value: Any) -> dict[str, Any]:
+    return folded(value) if isinstance(value, dict) else {}
+
+
+def items_of(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [] if value is None else [value]
+
+
 def as_number(value: Any) -> float | None:
     try:
         return None if isinstance(value, bool) else float(value)

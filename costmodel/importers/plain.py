@@ -13,7 +13,7 @@ from ..values import normalise
 from .imported import ImportedRuns, keyword
 from .sheet import Sheet
 
-_PREFIX = re.compile(r"(shape|config)\s*\.\s*(.+)", re.I | re.S)
+PREFIX = re.compile(r"(shape|config)\s*\.\s*(.+)", re.I | re.S)
 _SPREADSHEET_ERROR = re.compile(r"#(N/A|(NAME|VALUE|REF|NUM|NULL|DIV/0)[?!]|#+)")
 
 
@@ -26,6 +26,11 @@ def read(sheet: Sheet, imported: ImportedRuns) -> None:
     imported.format = "plain CSV"
     imported.place = f"line {len(sheet.above) + 1}"
     _Reader(sheet, imported).read()
+
+
+def without_context(problem: Problem) -> Problem:
+    """Earlier releases read a context only from an export."""
+    return Problem(problem.kernel, problem.target, dict(problem.shape))
 
 
 class _Reader:
@@ -41,6 +46,7 @@ class _Reader:
             "status",
             "error",
             "properties",
+            "context",
             *(EXTRA_COLUMNS if self._is_export else ()),
         ]
         self._at = sheet.columns(imported, wanted)
@@ -49,8 +55,7 @@ class _Reader:
             imported.refuse("the header has no config.NAME column")
         used = {*self._at.values(), *self._shape.values(), *self._config.values()}
         others = [name for at, name in enumerate(sheet.header) if at not in used and name]
-        if ignored := [name for name in others if keyword(name) != "seconds"]:
-            imported.notes.append(f"ignored the columns {', '.join(ignored):.200}")
+        self._ignored = [name for name in others if keyword(name) != "seconds"]
         self._value = functools.cache(self._parse_value)
 
     def read(self) -> None:
@@ -58,23 +63,33 @@ class _Reader:
         described = [at[k] for k in ("kernel", "target", "properties", "context") if k in at]
         described += self._shape.values()
         problems: dict[tuple[str, ...], Problem] = {}
+        bare: dict[tuple[str, ...], dict[str, Any]] = {}
         for cells in sheet.rows(imported, "seconds"):
             if (key := tuple(cells[column] for column in described)) not in problems:
                 problems[key] = self._problem(cells)
+                bare[key] = {"known_as": without_context(problems[key])}
             status = keyword(self._text(cells, "status")) or "ok"
             if status not in STATUSES:
                 imported.refuse(f"status is {status!r:.60}, not one of {', '.join(STATUSES)}")
             config = self._fields(cells, self._config)
             seconds = sheet.time(imported, cells) if status == "ok" else None
-            rest = self._provenance(cells, problems[key], config) if self._is_export else {}
+            rest = self._provenance(cells, problems[key], config) if self._is_export else bare[key]
             error = self._text(cells, "error") if status != "ok" or self._is_export else ""
             imported.add(problems[key], config, status, seconds, error or None, **rest)
+        if (
+            "context" in at
+            and not self._is_export
+            and not any(p.context for p in problems.values())
+        ):
+            self._ignored.append(sheet.header[at["context"]])
+        if self._ignored:
+            imported.notes.append(f"ignored the columns {', '.join(self._ignored):.200}")
 
     def _named(self, prefix: str) -> dict[str, int]:
         spellings = {name.lower(): name for name in self._imported.given.spellings}
         found: dict[str, int] = {}
         for column, heading in enumerate(self._sheet.header):
-            if (parts := _PREFIX.fullmatch(heading)) and parts[1].lower() == prefix:
+            if (parts := PREFIX.fullmatch(heading)) and parts[1].lower() == prefix:
                 name = parts[2]
                 # If the whole heading was put into capitals, the name's own case is lost.
                 if parts[1] != prefix and heading in (heading.upper(), heading.title()):

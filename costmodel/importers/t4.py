@@ -5,7 +5,7 @@ from typing import Any
 
 from ..values import normalise_fields
 from .imported import ImportedRuns, keyword
-from .json_text import as_number, folded
+from .json_text import as_number, items_of, record_of
 
 _STATUSES = {
     "correct": "ok",
@@ -35,10 +35,10 @@ def read(data: dict[str, Any], imported: ImportedRuns) -> None:
     if not imported.given.kernel and not imported.given.target:
         imported.refuse("a T4 file names no kernel or device; give --kernel NAME and --target NAME")
     problem = imported.problem("", "", {})
-    unit = _record(data.get("metadata")).get("timeunit")
+    unit = record_of(data.get("metadata")).get("timeunit")
     for number, item in enumerate(data["results"], 1):
         imported.place = f"result {number}"
-        result = _record(item)
+        result = record_of(item)
         if not isinstance(result.get("configuration"), dict):
             imported.refuse("it has no 'configuration'")
         invalidity = keyword(result.get("invalidity"))
@@ -53,31 +53,25 @@ def read(data: dict[str, Any], imported: ImportedRuns) -> None:
 
 def _seconds(result: dict[str, Any], unit: Any, imported: ImportedRuns) -> float:
     """An objective may be a rate or an energy, so it counts only if it is a time."""
-    measured = {keyword(m.get("name")): m for m in map(_record, _items(result.get("measurements")))}
-    value = _record(result.get("times")).get("runtimes")
-    for name in [*map(keyword, _items(result.get("objectives"))), "time", "totalduration"]:
+    measured = {
+        keyword(m.get("name")): m for m in map(record_of, items_of(result.get("measurements")))
+    }
+    value = record_of(result.get("times")).get("runtimes")
+    for name in [*map(keyword, items_of(result.get("objectives"))), "time", "totalduration"]:
         own_unit = measured.get(name, {}).get("unit")
-        is_time = _per_second(own_unit) if own_unit else name.endswith(("time", "duration"))
+        is_time = per_second(own_unit) if own_unit else name.endswith(("time", "duration"))
         if name in measured and is_time:
             value, unit = measured[name].get("value"), own_unit or unit
             break
-    samples = [as_number(sample) for sample in _items(value)]
+    samples = [as_number(sample) for sample in items_of(value)]
     if not samples or None in samples:
         imported.refuse(f"its time is {value!r:.60}, not a number")
-    if not (per_second := _per_second(unit)):
+    if not (units := per_second(unit)):
         cause = f"the time unit {unit!r:.40} is not known" if unit else "its time has no unit"
         imported.refuse(f'{cause}; put one in the file, as "metadata": {{"timeunit": "ms"}}')
-    return statistics.fmean(sample or 0 for sample in samples) / per_second
+    return statistics.fmean(sample or 0 for sample in samples) / units
 
 
-def _per_second(unit: Any) -> float | None:
+def per_second(unit: Any) -> float | None:
     word = keyword(unit)
     return _PER_SECOND.get(word) or _PER_SECOND.get(word.removesuffix("s"))
-
-
-def _record(value: Any) -> dict[str, Any]:
-    return folded(value) if isinstance(value, dict) else {}
-
-
-def _items(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [] if value is None else [value]

@@ -54,6 +54,14 @@ class ModelFile:
         fitting = [model for model in self.kernels.values() if model.overlap(candidates) == 1]
         return fitting[0] if len(fitting) == 1 else None
 
+    def for_runs(
+        self, name: str, candidates: Table, tiles: Mapping[str, str]
+    ) -> KernelModel | PretrainedModel | None:
+        """The part that applies to a kernel whose structure is not known."""
+        if own := self.of_kernel(name, candidates) or self.kernels.get(name):
+            return own
+        return self.pretrained and dataclasses.replace(self.pretrained, tiles=tiles)
+
 
 def save(model: ModelFile, path: Path) -> None:
     check_replaceable(path)

@@ -1,14 +1,14 @@
 """Runs as training data: one row for each problem and config, with labels per problem."""
 
 import functools
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ..columns import ABSENT, Table
 from ..features import Rows
-from ..labels import Names
+from ..labels import Names, relabelled, renamed
 from ..store import Problem, Times
 from ..values import to_json
 from .neighbours import Neighbourhood
@@ -41,7 +41,7 @@ class History:
         _, starts, counts = np.unique(pair[order], return_index=True, return_counts=True)
         lower, upper = order[starts + (counts - 1) // 2], order[starts + counts // 2]
         whole = cls(
-            [times.problems[id] for id in problem_ids],
+            _labelled_alike([times.problems[id] for id in problem_ids]),
             problem[lower],
             Table.of([times.configs[id] for id in config_ids]).take(config[lower]),
             (seconds[lower] + seconds[upper]) / 2,
@@ -138,6 +138,36 @@ class History:
             self.seconds[rows],
             self.weight[rows],
         )
+
+
+def check_tiles(histories: Mapping[str, History], tiles: Mapping[str, str]) -> None:
+    for parameter, dimension in tiles.items():
+        column = str(parameter).partition("[")[0]
+        if not any(
+            column in h.configs.columns and dimension in h.dimensions for h in histories.values()
+        ):
+            entry = f"{parameter}={dimension}"
+            raise ValueError(f"tiles has {entry!r}, which is no kernel's PARAMETER=DIMENSION")
+
+
+def _labelled_alike(problems: list[Problem]) -> list[Problem]:
+    """Imported runs may know by position what others know by name."""
+    names = next((p.context["labels"] for p in problems if p.context.get("labels")), None)
+
+    def alike(problem: Problem) -> Problem:
+        by_position = relabelled(problem.shape, {})
+        if (
+            not names
+            or problem.context.get("labels") == names
+            or not any(map(renames, by_position))
+        ):
+            return problem
+        return replace(problem, shape=by_position, context=problem.context | {"labels": names})
+
+    def renames(label: str) -> bool:
+        return renamed(label, names or {}) != label
+
+    return list(map(alike, problems))
 
 
 def _positions(ids: np.ndarray, order: list[int]) -> np.ndarray:

@@ -4,14 +4,13 @@ import functools
 import os
 from dataclasses import replace
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from ..columns import Table
 from ..errors import warn
-from ..options import Options
+from ..options import FittedModel, Options
 from ..paths import StrPath, shipped_folder
 from ..store import Problem, StoreAccess
-from ..targets import INTERPRETER
 from . import files
 from .base import CostModel, Ensemble
 from .experience import Experience
@@ -26,14 +25,20 @@ from .surveyed import Survey
 from .sweep import sweeps_of
 
 _COUNTED = 1000  # problems
-ModelArgument = StrPath | ModelFile | Literal[False] | None
+ModelArgument = StrPath | ModelFile | FittedModel | Literal[False] | None
 
 
-def as_model(choice: ModelArgument) -> ModelFile | Literal[False] | None:
+def as_model(choice: Any) -> ModelFile | Literal[False] | None:
     if choice is None or choice is False or isinstance(choice, ModelFile):
         return choice
+    if hasattr(choice, "recipe") and hasattr(
+        choice, "fit"
+    ):  # a `CostModel`, which is slow to import
+        if not hasattr(choice, "file_"):
+            raise ValueError("this CostModel is not fitted yet; call its fit first")
+        return choice.file_
     if not isinstance(choice, str | os.PathLike):
-        raise TypeError(f"model must be a path, None or False, not {choice!r:.80}")
+        raise TypeError(f"model must be a path, a CostModel, None or False, not {choice!r:.80}")
     path = Path(choice).expanduser().absolute()
     status = path.stat() if path.exists() else None
     return _loaded(path, status and (status.st_ino, status.st_mtime_ns, status.st_size))
@@ -91,7 +96,7 @@ def _from_runs(
             return general
         warn(f"the model {choice} knows nothing that applies to {problem.kernel}, and is not used")
 
-    how = tiles, extractors, problem.target == INTERPRETER
+    how = tiles, extractors, problem.is_interpreted
     own = store.read(lambda opened: stored_model(opened, problem.kernel, *how))
     runs = len(own.history) if own and own.overlap(candidates) else 0
     members: list[tuple[CostModel, float]] = [(own, runs)] if own and runs else []

@@ -4,7 +4,7 @@ import dataclasses
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -40,7 +40,9 @@ class KernelModel:
         extractors: Sequence[Extractor] = (),
         objective: str = "regression",
         settings: ModelSettings = DEFAULTS,
+        **parameters: Any,
     ) -> "KernelModel":
+        """`parameters` are XGBoost's, and `rounds`."""
         recipe = Recipe.infer(history.rows, tiles or {}, history.surprise).anchored(history.configs)
         features = recipe.features(history.rows, extractors)
         for name, values in plain.numbers(Table.of(history.rows.shapes)).items():
@@ -49,7 +51,8 @@ class KernelModel:
                 for tile in (tile for tile, tiled in recipe.tiles.items() if tiled == name):
                     features.pop(f"tile.remainder({tile})", None)
         examples = features, history.scores, history.weight_to_learn, history.problem
-        return cls(recipe, Trees.fit(examples, objective, settings), history, extractors, settings)
+        trees = Trees.fit(examples, objective, settings, **parameters)
+        return cls(recipe, trees, history, extractors, settings)
 
     def overlap(self, candidates: Table) -> float:
         """The share of the candidates' varied parameters that the runs have too."""
@@ -61,9 +64,13 @@ class KernelModel:
         settings = self.settings
         columns = _respelt(candidates.columns, self.history.configs.columns)
         table = Table(dict(sorted(columns.items())), candidates.rows)
-        shape = _respelt(relabelled(problem.shape, self.history.labels), self.history.dimensions)
-        names = {"labels": self.history.labels} if "labels" in problem.context else {}
-        problem = dataclasses.replace(problem, shape=shape, context=problem.context | names)
+        shape, known = problem.shape, self.history.dimensions
+        if not shape.keys() <= known:
+            shape = max(
+                shape, relabelled(shape, self.history.labels), key=lambda s: len(known & {*s})
+            )
+        context = {name: value for name, value in problem.context.items() if name != "labels"}
+        problem = dataclasses.replace(problem, shape=_respelt(shape, known), context=context)
         rows = Rows(table, [problem.shape], [problem.target], np.zeros(1, int))
         predicted = self.trees.predict(self.recipe.features(rows, self.extractors), table.rows)
 

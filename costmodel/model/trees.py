@@ -75,6 +75,12 @@ class Trees:
     def objective(self) -> str:
         return "ranking" if self.scale else "regression"
 
+    def importances(self) -> dict[str, float]:
+        """Each feature's share of the gain."""
+        gains = self.booster.get_score(importance_type="total_gain")
+        total = sum(gains.values()) or 1
+        return {name: gains.get(f"f{at}", 0) / total for at, name in enumerate(self.schema)}
+
     def predict(self, features: Features, rows: int) -> np.ndarray:
         """Of many candidates, the first trees pick a shortlist, and only that meets the rest."""
         matrix = as_matrix(features, self.schema, rows)

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import inspect
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from .config import Config
 from .constraints import KINDS, LARGEST_LISTED, Constraint
 from .definition import Definition
 from .product import Parameter, Product
+from .restrictions import Restriction
 
 LONGEST_LIST = 10_000_000
 _OFF = ("off", "no", "none", "never", "disable", "disabled")
@@ -40,16 +41,28 @@ class Space:
         self.definition = Definition(Product(parsed))  # for the package's own use
 
     def require(
-        self, test: Callable[..., Any], reason: str = "", *, kind: str = "dependency"
+        self,
+        test: Callable[..., Any] | str | Sequence[Callable[..., Any] | str],
+        reason: str = "",
+        *,
+        kind: str = "dependency",
     ) -> "Space":
         """Only the configs for which `test(config)` is true.
 
-        If `test` has parameters named `shape` or `target`, it receives them.
+        If `test` has parameters named `shape` or `target`, it receives them. It may also be text,
+        such as "32 <= x * y <= 128", which is never run as code; or a list of tests.
         """
-        if not callable(test):
-            raise TypeError(f"a constraint must be a function of the config, not {test!r}")
         if kind not in KINDS:
             raise ValueError(f"kind must be one of {', '.join(KINDS)}, not {kind!r}")
+        if isinstance(test, list | tuple):
+            return functools.reduce(
+                lambda own, one: own.require(one, reason, kind=kind), test, self
+            )
+        if isinstance(test, str):
+            text = Restriction(test, self.definition.product.names)
+            return self._with({}, [Constraint(text, reason or test.strip(), kind, text.needs)])
+        if not callable(test):
+            raise TypeError(f"a constraint must be a function of the config, or text, not {test!r}")
         names = list(inspect.signature(test).parameters)
         needs = tuple(name for name in ("shape", "target") if name in names)
         if names and names[0] in needs:

@@ -23,7 +23,7 @@ Mark = Sequence[Any]  # a trial's number in this store, and its id
 _OF_KERNEL = "(?1 IS NULL OR kernel = ?1)"
 _MOST_MET = 10_000
 _FAILED_WRITES = ("SQLITE_IOERR_WRITE", "SQLITE_IOERR_SHMSIZE", "SQLITE_IOERR_TRUNCATE")
-_TIMES = np.dtype([("problem", "i8"), ("config", "i8"), ("seconds", "f8"), ("disturbed", "?")])
+TIMES = np.dtype([("problem", "i8"), ("config", "i8"), ("seconds", "f8"), ("disturbed", "?")])
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Times:
 
     problems: dict[int, Problem]
     configs: dict[int, dict[str, Any]]
-    rows: np.ndarray  # with the fields of _TIMES
+    rows: np.ndarray  # with the fields of TIMES
     last: Mark | None = None  # the store's newest trial when these were read
 
 
@@ -311,14 +311,14 @@ class Store:
             problems = {
                 id: problem
                 for id, problem in self.problems(kernel, after=after).items()
-                if interpreted or problem.target.model != INTERPRETER.model
+                if interpreted or not problem.is_interpreted
             }
             found = database.execute(
                 "SELECT problem, config, iif(status = 'ok', seconds, 9e999), disturbed FROM trials "
                 "WHERE problem IN (SELECT value FROM json_each(?))",
                 (json.dumps(list(problems)),),
             )
-            rows = np.fromiter(found, _TIMES)
+            rows = np.fromiter(found, TIMES)
             configs = database.execute(
                 "SELECT id, config FROM configs WHERE id IN (SELECT value FROM json_each(?))",
                 (json.dumps(np.unique(rows["config"]).tolist()),),

@@ -8,7 +8,7 @@ from typing import Any, TextIO
 from ..targets import properties_of
 from ..values import digest, to_json
 from .database import Store
-from .records import Problem
+from .records import Problem, Run
 
 EXTRA_COLUMNS = ("error", "disturbed", "created", "id", "properties", "context", "details")
 # A spreadsheet runs a cell that starts with one of these, unless an apostrophe comes first.
@@ -35,21 +35,24 @@ def export_csv(store: Store, file: TextIO, kernel: str | None = None, details: b
             *(_cell(problem.shape[name]) if name in problem.shape else "" for name in shapes),
             *(_cell(run.config[name]) if name in run.config else "" for name in configs),
         ]
-        writer.writerow(
-            [
-                protect(problem.kernel),
-                protect(problem.target.name),
-                *values,
-                run.seconds,
-                run.status,
-                protect(run.error or ""),
-                _cell(run.disturbed),
-                datetime.fromtimestamp(run.created, UTC).isoformat(timespec="seconds"),
-                protect(seal(run.id, problem, run.config)),
-                *map(to_json, (properties_of(problem.target), problem.context)),
-                to_json(run.details) if details else "",
-            ]
-        )
+        extra = provenance_of(run, details)
+        extra |= {"error": protect(run.error or ""), "disturbed": _cell(run.disturbed)}
+        extra["id"] = protect(extra["id"])
+        names = protect(problem.kernel), protect(problem.target.name)
+        writer.writerow([*names, *values, run.seconds, run.status, *extra.values()])
+
+
+def provenance_of(run: Run, details: bool = True) -> dict[str, Any]:
+    """The `EXTRA_COLUMNS`, in their order."""
+    return {
+        "error": run.error,
+        "disturbed": run.disturbed,
+        "created": datetime.fromtimestamp(run.created, UTC).isoformat(timespec="seconds"),
+        "id": seal(run.id, run.problem, run.config),
+        "properties": to_json(properties_of(run.problem.target)),
+        "context": to_json(run.problem.context),
+        "details": to_json(run.details) if details else "",
+    }
 
 
 def seal(run_id: str, problem: Problem, config: dict[str, Any]) -> str:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..labels import labelled
-from ..targets import Target, properties_of
+from ..targets import INTERPRETER, Target, properties_of
 from ..values import digest
 
 
@@ -24,6 +24,10 @@ class Problem:
     def __post_init__(self) -> None:
         if isinstance(names := self.context.get("labels"), dict):
             object.__setattr__(self, "shape", labelled(self.shape, names))
+
+    @property
+    def is_interpreted(self) -> bool:
+        return self.target.model == INTERPRETER.model
 
     @functools.cached_property
     def key(self) -> str:

@@ -3,6 +3,7 @@
 import functools
 import inspect
 import itertools
+import json
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -265,7 +266,7 @@ def test_the_calls_that_it_has_met_are_tuned_offline(monkeypatch):
 def test_the_interpreters_times_teach_no_device():
     def favourites():
         space = [{"BLOCK": size} for size in (16, 32, 64, 128)]
-        name = run.kernel.base_fn.__qualname__
+        name = run.kernel.base_fn.__name__
         return cm.Search(space, name=name, shape={"n": 200}, target="H100").ask(4)
 
     run = bumper()
@@ -320,3 +321,25 @@ def test_the_first_call_may_be_under_torch_compile(case):
     compiled = torch.compile(lambda size: [2 * one for one in run(size)], backend="eager")
     for size in itertools.repeat(21, 2):
         torch.testing.assert_close(*compiled(size), atol=1e-4, rtol=2e-3)
+
+
+def test_runs_from_tritons_own_cache_lead_to_the_best_config_at_once(tmp_path):
+    def configs():
+        return [c for warps in (1, 2, 8) for c in blocks(8, 16, 32, 64, 128, num_warps=warps)]
+
+    for n in (16, 32, 64, 1024, 2048, 4096):
+        best = (128, 8) if n < 100 else (16, 2)
+        timings = [
+            [vars(c), [1 + (c.kwargs["BLOCK"] != best[0]) + (c.num_warps != best[1])] * 3]
+            for c in configs()
+        ]
+        (path := tmp_path / "cache" / str(n) / "bump.autotune.json").parent.mkdir(parents=True)
+        key = [n, "torch.float32", "torch.float32"]
+        path.write_text(json.dumps({"key": key, "configs_timings": timings}))
+    cm.import_runs(tmp_path / "cache", target="H100")
+    run = bumper(configs=configs(), k=1)
+    assert [(run(n), run.kernel.best_config.num_warps) for n in (1500, 40, 3000)] == [
+        (16, 2),
+        (128, 8),
+        (16, 2),
+    ]

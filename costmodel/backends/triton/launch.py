@@ -106,7 +106,7 @@ class TritonLaunch(Kernel):
 
     @property
     def name(self) -> str:
-        return str(self._subject.function.__qualname__)
+        return str(self._subject.function.__name__)
 
     @functools.cached_property
     def grid(self) -> tuple[int, ...]:

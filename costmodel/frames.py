@@ -1,0 +1,177 @@
+"""Runs as pandas frames: out of a store, into one, and judged."""
+
+import collections
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+import pandas
+
+from .errors import warn
+from .importers import Given
+from .importers.frame import Frame
+from .importers.storing import add_files, given_for
+from .model.history import History
+from .options import check_shape
+from .paths import StrPath, default_store
+from .store import Store
+from .store.export import EXTRA_COLUMNS, provenance_of
+from .targets import Target, as_target, chip_of
+from .values import to_json, whole_number
+
+if TYPE_CHECKING:
+    from .estimator import CostModel
+
+
+def load_runs(
+    store: StrPath | None = None, kernel: str | None = None, target: Target | str | None = None
+) -> pandas.DataFrame:
+    """The stored runs as a frame with the plain CSV's columns, oldest first.
+
+    `store` is a path, and by default your own store. `target` takes any spelling of a device's
+    name, and "A100" stands for all of its boards.
+    """
+    path, wanted = _path(store), target and as_target(target)
+    rows: list[dict[str, Any]] = []
+    if store is not None or path.exists():
+        with Store(path) as opened, opened.reading():
+            opened.check_kernel(kernel)
+            problems = known = opened.problems(kernel)
+            if wanted:
+                problems = {
+                    id: p
+                    for id, p in known.items()
+                    if wanted.model in (p.target.model, chip_of(p.target))
+                }
+            if known and not problems:
+                names = ", ".join(sorted({problem.target.name for problem in known.values()}))
+                raise ValueError(f"the store has no runs on {target!r}, only on: {names:.500}")
+            for run in opened.runs(problems):
+                row = {"kernel": run.problem.kernel, "target": run.problem.target.name}
+                row |= {f"shape.{name}": _cell(v) for name, v in run.problem.shape.items()}
+                row |= {f"config.{name}": _cell(v) for name, v in run.config.items()}
+                rows.append(
+                    row | {"seconds": run.seconds, "status": run.status} | provenance_of(run)
+                )
+    named = {name for row in rows for name in row}
+    shapes, configs = (sorted(n for n in named if n.startswith(p)) for p in ("shape.", "config."))
+    order = ["kernel", "target", *shapes, *configs, "seconds", "status", *EXTRA_COLUMNS]
+    return pandas.DataFrame(
+        {name: _column(name, [row.get(name) for row in rows]) for name in order}
+    )
+
+
+def import_runs(
+    path_or_frame: Any,
+    kernel: str | None = None,
+    target: Target | str | None = None,
+    store: StrPath | None = None,
+    *,
+    shape: Mapping[str, Any] | None = None,
+) -> int:
+    """Store the runs of a frame, a file, a folder or a list of those. Returns how many were new.
+
+    It reads all that `costmodel import` does. `kernel`, `target` and `shape` say what the runs do
+    not. If one run cannot be read, a `ValueError` says why, and nothing is stored.
+    """
+    path = _path(store)
+    given = given_for(path, kernel, as_target(target).name if target else None, check_shape(shape))
+    if isinstance(path_or_frame, pandas.DataFrame):
+        runs = Frame(path_or_frame, given).as_runs().runs if len(path_or_frame) else []
+        with Store(path, create=True) as opened:
+            return opened.add(runs)
+    is_one = isinstance(path_or_frame, str | os.PathLike) or not isinstance(path_or_frame, Iterable)
+    files = [path_or_frame] if is_one else list(path_or_frame)
+    if wrong := [file for file in files if not isinstance(file, str | os.PathLike)]:
+        raise TypeError(f"import_runs takes a frame or paths, not {wrong[0]!r:.80}")
+    return sum(one.new for one in add_files([Path(f).expanduser() for f in files], given, path))
+
+
+def evaluate(
+    runs: pandas.DataFrame,
+    holdout: Literal["shape", "largest", "target", "kernel"] = "shape",
+    *,
+    k: int = 20,
+    by: Sequence[str] = (),
+    seeds: int = 1,
+    noise: float = 0.0,
+    model: "CostModel | None" = None,
+    n_jobs: int | None = None,
+) -> pandas.DataFrame:
+    """Replay searches on the runs that are held out, with a model that is fitted to the others.
+
+    The frame has a row for each `k`, with the mean fraction of the optimum after so many tries for
+    `costmodel`, for `random` search and, where there is one, for the best `fixed list`. `by` names
+    the entries that tell shapes apart. `noise` slows each time at random, by so much on average.
+    `model` gives the parameters of the fits; whatever it has learned is not used.
+    """
+    import joblib
+
+    from .evaluation.evaluate import Protocol
+    from .evaluation.report import replayed
+    from .evaluation.summary import summarise
+
+    if holdout not in ("shape", "largest", "target", "kernel"):
+        raise ValueError(f"holdout must be shape, largest, target or kernel, not {holdout!r}")
+    if not 0 <= noise <= 10:
+        raise ValueError(f"noise must be from 0 to 10, not {noise!r}")
+    counts = whole_number("k", k, least=1), whole_number("seeds", seeds, least=1)
+    recipe = model.recipe() if model else {}
+    protocol = Protocol(*counts, noise=noise, jobs=joblib.effective_n_jobs(n_jobs), **recipe)
+    names = [name.removeprefix("shape.") for name in (by.split(",") if isinstance(by, str) else by)]
+    histories = histories_of(read(runs))
+    curves = summarise(replayed(histories, histories, holdout, names, protocol))
+    tries = range(1, k + 1)
+    return pandas.DataFrame({"k": tries, **{n: curve.mean for n, curve in curves.items()}}, tries)
+
+
+def read(runs: Any) -> Frame:
+    """To learn from or to predict, runs need name no kernel and no target."""
+    present = {str(name).strip().lower() for name in getattr(runs, "columns", ())}
+    return Frame(
+        runs,
+        Given(
+            None if "kernel" in present else "kernel", None if "target" in present else "unknown"
+        ),
+    )
+
+
+def histories_of(frame: Frame) -> dict[str, History]:
+    """By kernel, those that something can be learned from. It is an error if there are none."""
+    positions = collections.defaultdict(list)
+    for at, problem in enumerate(frame.problems):
+        if not problem.is_interpreted:
+            positions[problem.kernel].append(at)
+    found = {
+        kernel: History.of(frame.times(np.flatnonzero(np.isin(frame.problem, own))))
+        for kernel, own in sorted(positions.items())
+    }
+    if not (usable := {name: one for name, one in found.items() if one.is_instructive}):
+        raise ValueError("no problem has runs of two configs on a device, one of which passed")
+    if left := sorted(found.keys() - usable.keys()):
+        warn(f"{', '.join(left):.300} is left out: it has no two runs to compare")
+    return usable
+
+
+def _path(store: Any) -> Path:
+    if store is not None and not isinstance(store, str | os.PathLike):
+        raise TypeError(f"store must be a path or None, not {store!r:.80}")
+    return Path(store or default_store()).expanduser()
+
+
+def _cell(value: Any) -> Any:
+    """As in the CSV, since an empty cell means that the entry is absent. Text groups and sorts."""
+    if value == "" or value is None:
+        return "None" if value is None else "'"
+    return to_json(value) if isinstance(value, list | dict) else value
+
+
+def _column(name: str, cells: list[Any]) -> pandas.Series:
+    kinds = set(map(type, cells))
+    if name == "seconds":
+        return pandas.Series(cells, dtype=float)
+    if kinds == {int, type(None)} and all(abs(cell or 0) < 2**63 for cell in cells):
+        return pandas.Series(cells, dtype="Int64")
+    return pandas.Series(cells, dtype=object if {bool, int} <= kinds or not cells else None)

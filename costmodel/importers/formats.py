@@ -1,0 +1,80 @@
+"""Telling the formats apart."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+
+from ..paths import StrPath
+from . import autoheuristic, dejavu, helion, kernel_tuner, ktt, plain, t4, triton_cache
+from .documents import Document, FileError, documents_in
+from .imported import Given, ImportedRuns
+from .json_text import parse_json
+from .sheet import Sheet
+
+_SHEET_FORMATS = (helion, autoheuristic, plain)
+_JSON_FORMATS = (kernel_tuner, triton_cache, dejavu, ktt, t4)
+_IN_A_FOLDER = re.compile(r"(.*\.autotune|all|cache)\.json(\.gz)?", re.I)
+_MOST_IN_A_FOLDER = 1_000_000  # files of any kind
+_BESIDE_A_LOG = r"\.(log|meta\.jsonl|sources\.csv)$"
+_KNOWN = (
+    "Known formats are Kernel Tuner caches, T4 results, KTT results, Triton's *.autotune.json, "
+    "triton-dejavu's files, Helion logs, AutoHeuristic logs, and CSV with the columns kernel, "
+    "target, shape.NAME, config.NAME, seconds and status"
+)
+
+
+def _read_file(path: StrPath, given: Given) -> list[ImportedRuns]:
+    """One for a file, or for each member of an archive or a folder."""
+    imports = []
+    files = _files_in(path) if os.path.isdir(path) else [path]
+    for document in (document for file in files for document in documents_in(file)):
+        imports.append(ImportedRuns(document.name, given))
+        try:
+            _read(document, imports[-1])
+            imports[-1].place_runs()
+        except RecursionError:
+            raise FileError(f"{document.name}: its values are nested too deeply") from None
+    for what in ("kernel", "target") if os.path.isdir(path) else ():
+        if len(names := sorted({one.own_name(what) for one in imports} - {None})) > 1:
+            raise FileError(
+                f"{path}: --{what} would merge {names[0]!r} and {names[1]!r}; leave it out"
+            )
+    return imports
+
+
+def _files_in(folder: StrPath) -> Iterator[str]:
+    """Those that Triton and triton-dejavu write, among all else that a cache holds."""
+    found, count = [], 0
+    for place, _, names in os.walk(folder):
+        if (count := count + len(names)) > _MOST_IN_A_FOLDER:
+            raise FileError(f"{folder}: it has more files than the limit of {_MOST_IN_A_FOLDER:,}")
+        found += [os.path.join(place, name) for name in names if _IN_A_FOLDER.fullmatch(name)]
+    if not found:
+        raise FileError(
+            f"{folder}: it holds no *.autotune.json, all.json or cache.json. Triton writes the "
+            "first with TRITON_CACHE_AUTOTUNING=1; files of other kinds must be named one by one"
+        )
+    return iter(sorted(found))
+
+
+def read_files(paths: Iterable[StrPath], given: Given) -> list[ImportedRuns]:
+    """Each must hold results, or be what Helion writes beside a log that is among them."""
+    found = {os.fspath(path): _read_file(path, given) for path in paths}
+    with_results = {path for path, imports in found.items() if any(h.format for h in imports)}
+    for path in found:
+        if not {path, re.sub(_BESIDE_A_LOG, ".csv", path)} & with_results:
+            raise FileError(f"{path}: no results were found in it. {_KNOWN}")
+    return [imported for imports in found.values() for imported in imports]
+
+
+def _read(document: Document, imported: ImportedRuns) -> None:
+    if document.text.startswith("SQLite format 3\0"):
+        imported.refuse("it is a packed store; unpack it first")
+    sheet = Sheet.find(document, lambda names: any(f.fits(names) for f in _SHEET_FORMATS))
+    if sheet:
+        next(f for f in _SHEET_FORMATS if f.fits(sheet.keys)).read(sheet, imported)
+    elif (data := parse_json(document, imported)) is not None:
+        for module in _JSON_FORMATS:
+            if module.fits(data):
+                module.read(data, imported)
+                break

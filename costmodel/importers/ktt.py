@@ -1,0 +1,50 @@
+"""KTT's own JSON, which names no problem size."""
+
+from typing import Any
+
+from ..values import normalise
+from .imported import ImportedRuns, keyword
+from .json_text import as_number, items_of, record_of
+from .t4 import per_second
+
+_STATUSES = {
+    "ok": "ok",
+    "computationfailed": "runtime_error",
+    "validationfailed": "wrong_result",
+    "compilationfailed": "compile_error",
+    "devicelimitsexceeded": "compile_error",
+}
+
+
+def fits(data: dict[str, Any]) -> bool:
+    """KTT also writes T4, whose results have a mapping for a configuration."""
+    results = data.get("results")
+    if not isinstance(results, list):
+        return False
+    if not results:
+        return "kttversion" in record_of(data.get("metadata"))
+    return isinstance(record_of(results[0]).get("configuration"), list)
+
+
+def read(data: dict[str, Any], imported: ImportedRuns) -> None:
+    imported.format, about = "KTT results", record_of(data.get("metadata"))
+    if not (units := per_second(about.get("timeunit"))):
+        imported.refuse(
+            f"its TimeUnit is {about.get('timeunit')!r:.40}, not one such as Microseconds"
+        )
+    for number, result in enumerate(map(record_of, data["results"]), 1):
+        imported.place = f"result {number}"
+        pairs = list(map(record_of, items_of(result.get("configuration"))))
+        if "configuration" not in result or not all({"name", "value"} <= set(p) for p in pairs):
+            imported.refuse("its Configuration must be a list of Name and Value")
+        if not (status := _STATUSES.get(keyword(result.get("status")).replace("_", ""))):
+            imported.refuse(f"its Status {result.get('status')!r:.60} is not one of KTT's")
+        duration = as_number(result.get("totalduration"))
+        outcome = (
+            (duration and duration / units, None) if status == "ok" else (None, result["status"])
+        )
+        problem = imported.problem(
+            str(result.get("kernelname", "")), str(about.get("device", "")), {}
+        )
+        config = {str(pair["name"]): normalise(pair["value"]) for pair in pairs}
+        imported.add_from_log(problem, config, status, *outcome)

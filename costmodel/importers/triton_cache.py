@@ -1,0 +1,99 @@
+"""The `*.autotune.json` files in Triton's cache, and what triton-dejavu's files share with them."""
+
+import json
+import math
+import os
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from ..store import Problem
+from ..values import normalise, normalise_fields
+from .imported import ImportedRuns
+from .json_text import as_number, folded
+
+_FILE = re.compile(r"(\w+)\.autotune\b[^/\\:]*$", re.I)
+_LAUNCH_OPTIONS = ("num_warps", "num_ctas", "num_stages", "maxnreg")
+# Some releases gave every config these, and 0 switches them off.
+_SPECIALISATION = (
+    "num_buffers_warp_spec",
+    "num_consumer_groups",
+    "reg_dec_producer",
+    "reg_inc_consumer",
+)
+_LARGEST_METADATA_BYTES = 1 << 20
+
+
+def fits(data: dict[str, Any]) -> bool:
+    return "configs_timings" in data
+
+
+def read(data: dict[str, Any], imported: ImportedRuns) -> None:
+    imported.format = "Triton autotune cache"
+    if not isinstance(data.get("key"), list) or not isinstance(data["configs_timings"], list):
+        imported.refuse("'key' and 'configs_timings' must be lists")
+    kernel = found[1] if (found := _FILE.search(imported.name)) else ""
+    target = "" if imported.given.target else _architecture(Path(imported.name), kernel)
+    if target:
+        imported.notes.append(f"took the device {target} from the kernels beside it")
+    problem = problem_for(imported, kernel, target, data["key"])
+    for number, pair in enumerate(data["configs_timings"], 1):
+        imported.place = f"config {number}"
+        if not isinstance(pair, list) or len(pair) != 2 or not isinstance(pair[0], dict):
+            imported.refuse("it is not a pair of a config and its timing")
+        fields = folded(pair[0])
+        if not isinstance(fields.get("kwargs"), dict):
+            imported.refuse("it has no 'kwargs'")
+        options = {name: fields.get(name) for name in (*_LAUNCH_OPTIONS, *_SPECIALISATION)}
+        add_timing(imported, problem, options | fields["kwargs"], pair[1], "compile_error")
+
+
+def problem_for(
+    imported: ImportedRuns, kernel: str, target: str, key: Sequence[Any], names: Sequence[str] = ()
+) -> Problem:
+    """With the shape that `@triton_autotune` gives the same call. Dtypes follow a key's values."""
+    values, count = list(key), len(names)
+    if not names:
+        kept = (at for at, value in enumerate(values, 1) if not str(value).startswith("torch."))
+        count = max(kept, default=0)
+    dtypes = [str(dtype).removeprefix("torch.") for dtype in values[count:]]
+    shape = {f"key{at}": normalise(value) for at, value in enumerate(values[:count])}
+    context: dict[str, Any] = {"dtypes": dtypes}
+    context |= {"labels": {f"key{at}": name for at, name in enumerate(names)}} if names else {}
+    shape |= {"dtype": dtypes[0]} if dtypes and "dtype" not in names else {}
+    return imported.problem(kernel, target, shape, None, context)
+
+
+def add_timing(
+    imported: ImportedRuns, problem: Problem, fields: Mapping[str, Any], timing: Any, failure: str
+) -> None:
+    """`timing` is in milliseconds: a number, or a list that starts with the median."""
+    config = {
+        name: value
+        for name, value in normalise_fields(fields).items()
+        if (value is not None or name not in (*_LAUNCH_OPTIONS, "pre_hook", "ir_override"))
+        and (value or name not in _SPECIALISATION)
+    }
+    first = timing[0] if isinstance(timing, list) and timing else timing
+    # Strict JSON has no infinity, so a tool that rewrote the file may have left null.
+    milliseconds = math.inf if first is None else as_number(first)
+    if milliseconds is None:
+        imported.refuse(f"its time is {timing!r:.60}, not a number")
+    if milliseconds < math.inf:
+        imported.add(problem, config, "ok", milliseconds / 1e3)
+    else:
+        imported.add(problem, config, failure, None, "it failed; the file does not say how")
+
+
+def _architecture(file: Path, kernel: str) -> str:
+    """Of this kernel's builds in the same cache, if they are all for one."""
+    cache, found = file.absolute().parent.parent, set()
+    for folder in os.listdir(cache) if kernel and file.is_file() else ():
+        try:
+            with open(cache / folder / f"{kernel}.json", "rb") as metadata:
+                arch = json.loads(metadata.read(_LARGEST_METADATA_BYTES))["target"]["arch"]
+        except (OSError, ValueError, LookupError, TypeError):  # another kernel's folder
+            continue
+        found.add(f"sm_{arch}" if isinstance(arch, int) else str(arch))
+    return found.pop() if len(found) == 1 else ""
