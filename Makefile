@@ -7,13 +7,16 @@ COMMA := ,
 IS_LINUX := $(filter Linux,$(shell uname -s))
 EXTRAS := $(if $(IS_LINUX),dev$(COMMA)gpu$(COMMA)triton,dev)$(COMMA)peers$(COMMA)ray
 
-.PHONY: demo test lint gpu-check gpu-kit gpu-rehearsal
+.PHONY: demo test lint docs gpu-check gpu-kit gpu-rehearsal
 
 demo: .venv/.demo
 	$(BIN)/costmodel demo
 
 test: .venv/.test
 	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist worksteal
+
+docs: .venv/.test
+	$(BIN)/mkdocs build
 
 # With the Python that has CuPy, so that it installs nothing. docs/gpu.md lists the PARTS.
 gpu-check:

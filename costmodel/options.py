@@ -28,7 +28,7 @@ class FittedModel(Protocol):
 
 @dataclass(frozen=True)
 class Options:
-    """docs/api.md explains each. `of` checks what a user gave; `replace` takes it as right."""
+    """`rank_then_measure` explains each. `of` checks what a user gave, and `replace` does not."""
 
     k: int | Literal["auto"] = 10
     reference: Any = None

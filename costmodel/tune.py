@@ -70,11 +70,46 @@ def rank_then_measure(
 ) -> Result:
     """Rank the configs in `space`, measure the best `k`, and return the fastest that is right.
 
-    `factory(config)` describes a kernel, or a list of kernels. They run in another process, on
-    copies of their arrays, unless `isolate=False`. `reference` is the expected value of their
-    outputs and inouts. `k="auto"` measures until the result's `headroom` is at most 1.05.
-    `timeout_s` limits one build or launch, and `budget_s` the whole call. docs/api.md explains
-    every keyword. Raises `TuningError` if no config passes.
+    Kernels run in another process, on copies of their arrays. A store that cannot be written
+    gives a `CostmodelWarning`, and Ctrl-C keeps the finished trials.
+
+    Args:
+        factory: From a config to a kernel, or to a list of kernels.
+        space: A `Space`, or any sequence of configs.
+        k: Distinct configs to try, failures included. The baseline and retests come on top.
+            "auto" stops when the result's `headroom` is at most 1.05.
+        reference: The expected `outputs`, then `inouts`: an array, a tuple, or a function that
+            returns them.
+        baseline: A config that is always measured, and wins unless one beats it beyond the noise.
+        shape: What the model compares problems by, such as `{"m": 512}`. By default it is read
+            from the arguments.
+        name: Runs are stored and learned from under it. By default it is the kernel's.
+        store: A path, or False for none. By default, your own.
+        model: A model file or a fitted `CostModel`; or False, to leave the shipped ones out.
+        seed: Of the search's random picks.
+        timeout_s: The limit for one build or launch.
+        budget_s: The limit for the whole call, which then returns the best so far.
+        fresh: Do not count stored trials of this very problem toward `k`.
+        rtol: A number, or one for each output. By default it follows the dtype.
+        atol: Likewise. By default it follows the size of the expected values.
+        exact: Allow no difference.
+        compare: `compare(got, expected)` takes the place of those three.
+        fast_math: Consent to flags that let the compiler change results.
+        also_check: `(factory, reference)` pairs that the winner must also pass, as for odd shapes.
+        sanitize: Run the winner under AddressSanitizer or compute-sanitizer.
+        build_timeout_s: Another limit for builds than `timeout_s`.
+        flush_l2: On a GPU, flush L2 before each timed launch.
+        isolate: False runs kernels in your process, on your own arrays.
+        tiles: Maps a parameter to the entry of `shape` that it divides. By default it is inferred.
+        extractors: Functions from `(config, shape, target)` to a dict of further features.
+        engine: "ray" builds and measures on a cluster.
+        address: Of that cluster.
+        report_to: A folder for the search-space report.
+        on_trial: Called with each `Trial` as it ends.
+
+    Raises:
+        TuningError: No config passed. It has the `trials`.
+        SetupError: The machine lacks a compiler, a GPU, an extra or room on its disk.
     """
     given = {name: value for name, value in locals().items() if name not in ("factory", "space")}
     return tune(factory, space, Options.of(**given))

@@ -11,18 +11,31 @@ from .timing import Timing
 
 @dataclass(frozen=True)
 class Trial:
-    """One config's verdict, and its time if it passed."""
+    """One config's verdict, and its time if it passed.
+
+    Attributes:
+        config: Your own object.
+        status: "ok", "compile_error", "runtime_error", "timeout", "wrong_result" or "memory_error".
+        seconds: The median for one launch. A finalist's is from its retest.
+        error: Why it failed.
+        samples: The times that the median is of.
+        predicted_rank: Among all legal configs, when it was chosen.
+        resumed: Whether it was taken from the store.
+        disturbed: Whether it was timed while the device was busy or slow.
+        details: As they are stored.
+        key: The config as JSON, before a factory saw it.
+    """
 
     config: Any
     status: str
-    seconds: float | None = None  # the median for one launch; a finalist's is from its retest
+    seconds: float | None = None
     error: str | None = None
     samples: tuple[float, ...] = field(default=(), repr=False)
-    predicted_rank: int | None = None  # among all legal configs, when it was chosen
-    resumed: bool = False  # taken from the store
-    disturbed: bool = False  # timed while the device was busy or slow
-    details: Mapping[str, Any] = field(default_factory=dict, repr=False, compare=False)  # as stored
-    key: str = field(default="", repr=False, compare=False)  # the config, before a factory saw it
+    predicted_rank: int | None = None
+    resumed: bool = False
+    disturbed: bool = False
+    details: Mapping[str, Any] = field(default_factory=dict, repr=False, compare=False)
+    key: str = field(default="", repr=False, compare=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "key", self.key or config_key(self.config))

@@ -28,6 +28,10 @@ class Search:
     a store. `tiles` maps a parameter to the dimension of `shape` that it divides, and each of
     `extractors` maps config, shape and target to a dict of further features. `context` is whatever
     else the times depend on, such as a compiler's version. A search is for one thread at a time.
+
+        search = cm.Search(space, name="matmul", shape={"m": 512}, target="A100")
+        for config in search.ask(4):
+            search.tell(config, seconds)
     """
 
     def __init__(

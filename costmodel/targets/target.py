@@ -10,7 +10,11 @@ from . import catalogue, cpu
 
 @dataclass(frozen=True)
 class Target:
-    """A device. `Target("A100")` fills in a known GPU; what is not known stays None."""
+    """A device. `Target("A100")` fills in a known GPU; what is not known stays None.
+
+    It knows NVIDIA's and AMD's common GPUs in their usual spellings, with their makers' nominal
+    figures, none of which was measured here. Keywords such as `cores=` fill in the rest.
+    """
 
     name: str = field(compare=False)
     _: dataclasses.KW_ONLY

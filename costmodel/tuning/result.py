@@ -49,14 +49,33 @@ class Cost:
 
 @dataclass(frozen=True)
 class Result:
-    """What a search found, and what it cost. docs/api.md explains each field."""
+    """What a search found, and what it cost. `print` gives a short summary.
+
+    Attributes:
+        best: Has `config`, `seconds`, a 95% `interval`, and `run(stream=None)`, which launches it
+            on your own arrays.
+        trials: In the order in which they were tried.
+        ties: Configs that the retest could not tell from the winner, or that built its binary.
+        baseline: Its trial, if one was given.
+        speedup: Over the baseline, from samples taken in turns.
+        check: What outputs were compared with: "reference", "baseline", "consensus" or "none".
+        contract: How closely. It has `tf32` and `guard_zones` where they apply.
+        cost: Has `rank_s`, `compile_s`, `check_s`, `timing_s` and `total_s`.
+        name: Of the kernel.
+        shape: Of the problem.
+        target: The device.
+        space_size: The number of legal configs.
+        space_report: What the space held, and what was tried.
+        notes: What you should know before you trust it.
+        headroom: Nine times in ten, no untried config is over this many times as fast.
+    """
 
     best: Winner
     trials: list[Trial] = field(repr=False)
-    ties: list[Any]  # other configs that the retest could not tell from the winner
+    ties: list[Any]
     baseline: Trial | None
-    speedup: float | None  # over the baseline, from samples taken in turns
-    check: str  # "reference", "baseline", "consensus" or "none"
+    speedup: float | None
+    check: str
     contract: dict[str, Any]
     cost: Cost
     name: str
@@ -65,7 +84,6 @@ class Result:
     space_size: int
     space_report: SpaceReport = field(repr=False)
     notes: list[str]
-    # Nine times in ten, no untried config is over this many times as fast as the winner.
     headroom: float = math.inf
 
     def __str__(self) -> str:

@@ -17,8 +17,9 @@ from .source import SourceKernel, identifier
 class CKernel(SourceKernel):
     """The function `entry` in `source`, which is C text or the `Path` of a file.
 
-    It is built with `-O3 -march=native -fopenmp`, then `flags`. Arrays arrive as pointers, and
-    scalars are converted to the types in the function's prototype.
+    `$CC` builds it (else cc, gcc or clang), with `-O3 -march=native -fopenmp`, then `defines` and
+    `flags`. Arrays arrive as pointers, and scalars are converted to the types in the function's
+    prototype. A wrong count or type of argument is a `compile_error`.
     """
 
     @property
