@@ -38,6 +38,10 @@ class DeviceLost(SetupError):
     """Its node or its actor has gone. No config is to blame."""
 
 
+class NoRoom(SetupError):
+    """The GPU is too full for what trying a config takes. No config is to blame."""
+
+
 class StoreError(RuntimeError):
     """A store cannot be opened, read or written."""
 

@@ -88,6 +88,13 @@ def bits_of(tensor: Any) -> Any:
     return torch.empty(0, dtype=kind, device=tensor.device).set_(*place)
 
 
+def copy_with_storage(tensor: Any) -> Any:
+    """Of all that lies around it too, which a kernel may reach from its address."""
+    place = tensor.storage_offset(), tensor.shape, tensor.stride()
+    empty = loaded().empty(0, dtype=tensor.dtype, device=tensor.device)
+    return empty.set_(tensor.untyped_storage().clone(), *place)
+
+
 def stream_reader() -> Callable[[int], int]:
     """From a GPU's index to its current stream's handle. The public way builds an object."""
     return loaded()._C._cuda_getCurrentRawStream

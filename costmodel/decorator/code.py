@@ -8,11 +8,16 @@ import functools
 import inspect
 import numbers
 import textwrap
+from collections.abc import Collection, Iterable
 from types import CodeType
 from typing import Any
 
-from ..backends.identity import describe
+from ..arrays import is_array
+from ..backends.functions import is_users
+from ..backends.identity import describe, names_in, reached_by
 from ..values import digest, normalise, to_json
+
+_DEEPEST, _LONGEST = 4, 64
 
 
 def code_digest(value: Any) -> str:
@@ -40,6 +45,63 @@ def closed_over(function: Any) -> list[str]:
         with contextlib.suppress(ValueError):  # not assigned yet
             held += [] if name in changed else [(name, cell.cell_contents)]
     return _constants(held)
+
+
+def numbers_reached(value: Any, words: Collection[Any] = (), depth: int = 0) -> Any:
+    """Those in a function's globals and closure, and in the attributes and items that it names."""
+    if isinstance(value, numbers.Number | enum.Enum):
+        return normalise(value)
+    if depth > _DEEPEST or is_array(value):
+        return None
+    held: Iterable[Any] = ()
+    if isinstance(value, functools.partial):
+        held = value.func, value.args, [*value.keywords.values()]
+    elif inspect.ismethod(value):
+        held, words = (value.__func__, value.__self__), _words_in(value.__func__)
+    elif inspect.isfunction(value):
+        if not depth or value.__module__ == "__main__" or is_users(inspect.getmodule(value)):
+            held, words = [*reached_by(value), value.__defaults__], _words_in(value)
+    elif isinstance(value, list | tuple):
+        held = value[:_LONGEST]
+    elif isinstance(value, dict):
+        held = [value[word] for word in words if word in value]
+    elif not inspect.ismodule(value) or is_users(value):
+        words = [*words, *_words_in(type(value).__call__)]
+        held = [_attribute(value, word) for word in words if isinstance(word, str)]
+    found = (numbers_reached(item, words, depth + 1) for item in held)
+    return [item for item in found if item is not None] or None
+
+
+def _attribute(owner: Any, name: str) -> Any:
+    """With none of the owner's code run."""
+    found = inspect.getattr_static(owner, name, None)
+    if inspect.ismemberdescriptor(found):  # a slot
+        with contextlib.suppress(AttributeError, TypeError):
+            return found.__get__(owner)
+    return found
+
+
+def _words_in(function: Any) -> list[Any]:
+    if not (code := getattr(function, "__code__", None)):
+        return []
+    return [*names_in(code), *(word for word in code.co_consts if isinstance(word, str | int))]
+
+
+@functools.lru_cache(maxsize=256)
+def assigned_in(kind: type) -> set[str]:
+    """The attributes that its methods set, once an object has been made."""
+    methods = (
+        getattr(method, "__wrapped__", method)
+        for base in kind.__mro__
+        for name, method in vars(base).items()
+        if name not in ("__init__", "__post_init__")
+    )
+    return {
+        step.argval
+        for method in filter(inspect.isfunction, methods)
+        for step in dis.get_instructions(method)
+        if step.opname == "STORE_ATTR"
+    }
 
 
 def _constants(named: list[tuple[Any, Any]]) -> list[str]:

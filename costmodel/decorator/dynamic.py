@@ -20,11 +20,15 @@ class Place(NamedTuple):
     sizes: tuple[int, ...]
     traits: tuple[Any, ...]  # whatever else a check holds for
     alignments: tuple[int, ...] = ()
+    fixed: tuple[int, ...] = ()  # the other extents of the arrays that vary
 
     def pattern(self, tiles: Sequence[int]) -> Hashable:
-        """Which powers of two, and which of a config's `tiles`, divide each size."""
+        """Which powers of two and which of a config's `tiles` divide each size, and their order."""
         divides = tuple(size % tile == 0 for size in self.sizes for tile in tiles)
-        return self.traits, tuple(size & -size for size in self.sizes), divides
+        ranks = {n: rank for rank, n in enumerate(sorted({*self.sizes, *self.fixed, *tiles}))}
+        order = tuple(ranks[n] for n in (*self.sizes, *self.fixed, *tiles))
+        twos = tuple((size & -size, bucket_of(size)) for size in self.sizes)
+        return self.traits, twos, divides, order
 
 
 def axes_of(dynamic: Any, names: Collection[str]) -> Axes:
@@ -77,7 +81,7 @@ def sizes_in(name: str, value: Any, axes: tuple[int, ...] | None) -> dict[str, i
 
 def place_of(arguments: Mapping[str, Any], dynamic: Axes, more: Sequence[Any]) -> Place:
     """`more` counts by value, as the arguments that are not dynamic do by their layout."""
-    bucket, sizes, traits, addresses = list(more), [], [], []  # type: ignore[var-annotated]
+    bucket, sizes, fixed, traits, addresses = list(more), [], [], [], []  # type: ignore[var-annotated]
 
     def add(name: str, value: Any) -> None:
         if not is_array(value) and (members := members_of(value)) is not None:
@@ -95,6 +99,7 @@ def place_of(arguments: Mapping[str, Any], dynamic: Axes, more: Sequence[Any]) -
             (bucket_of(extent),) if f"{name}.{axis}" in own else extent
             for axis, extent in enumerate(found.shape)
         ]
+        fixed.extend(extent for extent in extents if not isinstance(extent, tuple))
         order, steps = _strides_of(found)
         bucket.extend([found.dtype, tuple(extents), order, found.device])
         traits.extend([steps, found.address % _ALIGNMENT])
@@ -105,7 +110,7 @@ def place_of(arguments: Mapping[str, Any], dynamic: Axes, more: Sequence[Any]) -
     for name, value in arguments.items():
         add(name, value) if name in dynamic else describe_into(value, bucket, addresses)
     traits.append(overlaps(addresses, pairs_in(list(arguments.values()))))
-    return Place(tuple(bucket), tuple(sizes), tuple(traits), alignments(addresses))
+    return Place(tuple(bucket), tuple(sizes), tuple(traits), alignments(addresses), tuple(fixed))
 
 
 def _strides_of(layout: Layout) -> tuple[tuple[int, ...], tuple[Any, ...]]:

@@ -23,7 +23,7 @@ from ..tuning.problem import as_config
 from ..tuning.task import Task
 from ..values import digest, is_number, normalise, normalise_fields
 from .choice import Choice
-from .code import closed_over, code_digest
+from .code import code_digest
 from .dynamic import tiles_in
 from .keys import as_text, describe_call, numbers_in
 from .settings import Settings
@@ -38,6 +38,7 @@ class Invocation:
         arguments = settings.arguments(args, kwargs)
         self._settings, self.args, self.kwargs = settings, args, kwargs
         self.place = settings.place(args, kwargs) if settings.has_places else None
+        self._numbers = self.place and settings.factory_numbers
         options = settings.options_for(args, kwargs)
         task = self._task = Task(self.factory, self._resolved(settings.space), options)
         self.space, self.store, kernels = task.space, task.store, task.kernels
@@ -114,8 +115,11 @@ class Invocation:
         """What a stored choice must have passed."""
         options = self._settings.options
         given = [check for check in (options.reference, *options.also_check) if check is not None]
-        judged = [digest([code_digest(f), closed_over(f)]) for f in [options.compare] if f]
-        return [*map(code_digest, given), *judged, *["sanitize"] * options.sanitize]
+        return [
+            *map(code_digest, given),
+            *self._settings.judged_by,
+            *["sanitize"] * options.sanitize,
+        ]
 
     def legal(self, configs: Iterable[Mapping[str, Any]], most: int | None = None) -> list[Any]:
         """The caller's own objects for those of these stored configs that may run here."""
@@ -142,9 +146,8 @@ class Invocation:
         """What a verdict in a bucket is about. Empty if the factory refuses the config."""
         assert self.place
         fields, code = normalise_fields(config), self.code_of(config)
-        return (
-            digest([fields, code, str(self.place.pattern(tiles_in(fields)))])[:12] if code else ""
-        )
+        pattern = str(self.place.pattern(tiles_in(fields)))
+        return digest([fields, code, self._numbers, pattern])[:12] if code else ""
 
     def verdict_on(self, choice: Choice, earlier: Sequence[int] | None = None) -> dict[str, Any]:
         """It has passed here, and perhaps before with the `earlier` alignments."""

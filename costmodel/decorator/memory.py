@@ -43,7 +43,7 @@ class Memory:
         return entry.run(kernels, call.stream)
 
     def prepare(self, keys: Keys, call: Arguments) -> None:
-        entry, kernels = self.resolve(keys, call)
+        entry, kernels = self.resolve(keys, call._replace(is_ahead=True))
         entry.load(kernels)
 
     def resolve(self, keys: Keys, call: Arguments) -> tuple[Tuned, Kernels]:

@@ -16,21 +16,21 @@ from ..measure.in_process import preserved
 def answer_of(
     run: Callable[[Any, Any], Any], kernels: Sequence[Kernel], args: Any, kwargs: Any, isolate: bool
 ) -> Any:
-    """It may work in place, so it gets copies, or else what the kernels may write is saved."""
+    """It may work in place. So it gets copies if it can, and what kernels may write is saved."""
     given = arrays_in([args, kwargs, [kernel.args for kernel in kernels]])
     device = max((layout_of(array).device for array in given), default="cpu")
-    with pytorch.without_grad():
-        if isolate:
-            with at_rest(device):
-                return saved(run(*_copied(args, kwargs)))
-        written = [
-            array
-            for k in kernels
-            for array in arrays_in([k.roles, k.outputs or k.inouts or k.args])
-            if not isinstance(array, np.ndarray) or array.flags.writeable
-        ]
-        unique = {layout_of(array): array for array in written}
-        with preserved(list(map(words_of, unique.values())), device):
+    written = {
+        layout_of(array): array
+        for k in kernels
+        for array in arrays_in([k.roles, k.outputs or k.inouts or k.args])
+        if not isinstance(array, np.ndarray) or array.flags.writeable
+    }
+    with pytorch.without_grad(), at_rest(device):
+        if isolate:  # then only a module's buffers and the like are still within its reach
+            for array in arrays_in([args, kwargs]):
+                written.pop(layout_of(array), None)
+            args, kwargs = _copied(args, kwargs)
+        with preserved(list(map(words_of, written.values())), device):
             return saved(run(args, kwargs))
 
 

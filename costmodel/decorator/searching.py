@@ -19,7 +19,7 @@ from .choice import Choice
 from .invocation import Invocation
 from .reuse import source_of
 
-_FINALISTS, _WITNESSES, _RANKED = 3, 2, 16
+_FINALISTS, _WITNESSES, RANKED = 3, 2, 16
 _STILL_HOLDS = 1.25  # times the old best
 _NEARBY = 0.4  # doublings, summed over the dimensions
 _GOOD_ENOUGH = 1.05  # times the winner
@@ -88,7 +88,7 @@ def _remember(now: Invocation, result: Result, how: str, witnesses: Sequence[Any
     blind = now.inputs_of(best.config).blindness(is_idle)
     choice = Choice(best.config, best.seconds, is_bound, check=result.check, blind=blind)
     # Other sizes of a bucket may need any of them.
-    ranking = list({to_json(fields): fields for fields in by_speed}.values())[:_RANKED]
+    ranking = list({to_json(fields): fields for fields in by_speed}.values())[:RANKED]
     details: dict[str, Any] = {
         "how": how,
         "finalists": ranking if now.place else by_speed[: 1 + _FINALISTS],

@@ -22,7 +22,7 @@ from ..space.candidates import is_in
 from ..targets import Target
 from ..values import digest, is_number, normalise, normalise_fields, to_json
 from . import methods
-from .code import closed_over, code_digest, reads_parameter
+from .code import closed_over, code_digest, numbers_reached, reads_parameter
 from .dynamic import Axes, Place, axes_of, place_of
 from .keys import Key, numbers_in
 from .references import answer_of
@@ -35,6 +35,7 @@ class Settings:
     """One decorated function's factory, space, key, mode and options."""
 
     title: str  # the decorated function's name
+    decorated: Any
     factory: Callable[..., Any]
     factory_code: str  # read at once, since its file may be edited while the application runs
     closure: list[str]
@@ -72,12 +73,13 @@ class Settings:
         space = list(space) if isinstance(space, Iterator) else space
         return cls(
             title=getattr(factory, "__qualname__", type(factory).__qualname__),
+            decorated=factory,
             factory=methods.config_first(factory) if at else factory,
             factory_code=code_digest(factory),
             closure=closed_over(factory),
             signature=signature,
             space=space,
-            extra_key=_extra_key(key, signature, axes),
+            extra_key=_extra_key(key, signature, axes, bool(at)),
             own_mode=checked_mode(mode),
             own_winners=winners,
             options=checked_options,
@@ -98,11 +100,23 @@ class Settings:
         """An option's value for this call, since it may be a function of the arguments."""
         if not callable(given):
             return given
-        signature = self.signature
-        if self.state_of and not _takes_owner(given, args, kwargs):
-            args, signature = args[1:], inspect.Signature([*signature.parameters.values()][1:])
-        args, kwargs = _with_defaults(given, signature, args, kwargs)
-        return given(*args, **kwargs)
+        if id(given) not in self._callers:
+            self._callers[id(given)] = _caller_of(given, self.signature, bool(self.state_of))
+        return self._callers[id(given)](args, kwargs)
+
+    @functools.cached_property
+    def _callers(self) -> dict[int, Callable[[Any, Any], Any]]:
+        return {}
+
+    @functools.cached_property
+    def factory_numbers(self) -> Any:
+        """As at the first call. In a bucket they stand for the arguments that kernels get."""
+        return numbers_reached(self.decorated)
+
+    @functools.cached_property
+    def judged_by(self) -> list[str]:
+        """`compare`, with the limits that it had at the first call."""
+        return [digest([code_digest(f), numbers_reached(f)]) for f in [self.options.compare] if f]
 
     @property
     def has_places(self) -> bool:
@@ -193,10 +207,15 @@ class Derived:
                 at != "stream" and (names.get(at, at) in settings.dynamic or self._is_read(at))
             )
         )
-        is_method = bool(settings.state_of)  # its functions may take the object or not
         self._is_read = functools.cache(
-            lambda where: any(is_method or reads_parameter(f, where) for f in self.functions)
+            lambda where: any(self._reads(function, where) for function in self.functions)
         )
+
+    def _reads(self, function: Any, where: int | str) -> bool:
+        settings = self._settings
+        if settings.state_of and not methods.takes_owner(function, settings.signature):
+            where = where - 1 if isinstance(where, int) else where
+        return where != -1 and reads_parameter(function, where)
 
     def numbers(self, args: Any, kwargs: Any) -> list[Any]:
         """Those that the functions may read."""
@@ -205,10 +224,10 @@ class Derived:
         return read and numbers_in(read)
 
     def sizes(self, args: Any, kwargs: Any) -> list[Any]:
-        """The whole numbers that a call's place may depend on."""
+        """The numbers that a call's place, or what is legal there, may depend on."""
         pairs = [*enumerate(args), *kwargs.items()]
         own = [v for at, v in pairs if not is_array(v) and self._counts(at)]
-        return own and [n for n in numbers_in(own) if isinstance(n, int | np.integer)]
+        return own and numbers_in(own)
 
     def whole_numbers(self, arguments: Mapping[str, Any]) -> list[Any]:
         """Those that the functions may read, and that are not dynamic."""
@@ -240,13 +259,21 @@ def _with_defaults(
     return args, kwargs
 
 
-def _takes_owner(function: Callable[..., Any], args: Any, kwargs: Any) -> bool:
-    """A method's `reference` or `space` may do without the object."""
-    try:
-        inspect.signature(function).bind_partial(*args, **kwargs)
-    except TypeError:
-        return False
-    return True
+def _caller_of(
+    function: Callable[..., Any], signature: inspect.Signature, is_method: bool
+) -> Callable[[Any, Any], Any]:
+    """From a call's arguments to what one of the user's functions gives for them."""
+    skipped = int(is_method and not methods.takes_owner(function, signature))
+    signature = inspect.Signature([*signature.parameters.values()][skipped:])
+    has_defaults = any(p.default is not p.empty for p in signature.parameters.values())
+
+    def call(args: Any, kwargs: Any) -> Any:
+        args = args[skipped:]
+        if has_defaults:
+            args, kwargs = _with_defaults(function, signature, args, kwargs)
+        return function(*args, **kwargs)
+
+    return call
 
 
 def checked_mode(mode: Any, what: str = "mode") -> str | None:
@@ -258,17 +285,11 @@ def checked_mode(mode: Any, what: str = "mode") -> str | None:
 
 
 def _extra_key(
-    key: Key, signature: inspect.Signature, dynamic: Axes
+    key: Key, signature: inspect.Signature, dynamic: Axes, is_method: bool
 ) -> Callable[[Any, Any], str] | None:
     if callable(key):
-        has_defaults = any(p.default is not p.empty for p in signature.parameters.values())
-
-        def computed(args: Any, kwargs: Any) -> str:
-            if has_defaults:
-                args, kwargs = _with_defaults(key, signature, args, kwargs)
-            return to_json(normalise(key(*args, **kwargs)))
-
-        return computed
+        call = _caller_of(key, signature, is_method)
+        return lambda args, kwargs: to_json(normalise(call(args, kwargs)))
     names, order = [key] if isinstance(key, str) else list(key), list(signature.parameters)
     if unknown := [name for name in names if name not in order]:
         raise ValueError(f"key names {unknown[0]!r}, but the arguments are: {', '.join(order)}")

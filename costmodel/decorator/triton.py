@@ -1,9 +1,12 @@
 """`@triton_autotune`: `triton.autotune`, with this tuner behind it."""
 
 import contextlib
+import dataclasses
 import functools
 import inspect
+import math
 import operator
+import statistics
 import sys
 import threading
 import time
@@ -14,23 +17,20 @@ from ..backends.triton import adapter
 from ..backends.triton.effects import function_in
 from ..backends.triton.launch import Subject, TritonLaunch
 from ..cache import keep
-from ..errors import TuningError, warn
 from ..measure.trial import Trial
 from ..options import InsistentOptions
 from ..paths import StrPath
 from ..pytorch import hide_from_compiler
+from ..values import normalise_fields
 from .choice import Choice, Explanation
 from .code import closed_over
 from .dynamic import axes_of
-from .invocation import Invocation
-from .memory import Memory
+from .searching import RANKED
 from .settings import checked_mode
+from .triton_choices import MOST_KEYS, Choices
 from .triton_settings import TritonCall, TritonSettings, launch_of
-from .tuned import Arguments
 from .wrapper import as_call
 
-_MOST_KEYS = 16_384
-_LARGEST_WRITTEN_BYTES = 4 << 30  # which is copied on its GPU, and to the host for each check
 _NOT_HERE = (
     "isolate",
     "engine",
@@ -88,8 +88,29 @@ def triton_autotune(
     return decorate
 
 
+def _as_judged(samples: Mapping[Any, Sequence[float]], choice: Choice) -> dict[Any, list[float]]:
+    """In milliseconds, and infinite if refused. A vote may turn after a trial has been reported."""
+    passed = choice.record.details["finalists"] if choice.record else []
+    return {
+        config: [1e3 * statistics.median(own) if own and is_right else math.inf] * 3
+        for config, own in samples.items()
+        for is_right in [len(passed) >= RANKED or normalise_fields(config) in passed]
+    }
+
+
+def _as_theirs(name: str) -> property:
+    def assign(self: "Autotuner", value: Any) -> None:
+        setattr(self._theirs, name, value)
+        self._start_over()
+
+    return property(operator.attrgetter(f"_theirs.{name}"), assign)
+
+
 class Autotuner:
-    """Its other attributes, such as `configs` and `keys`, are those of Triton's."""
+    """Its other attributes, such as `arg_names`, are those of Triton's."""
+
+    configs, keys, configs_top_k = map(_as_theirs, ["configs", "keys", "configs_top_k"])
+    early_config_prune, perf_model = map(_as_theirs, ["early_config_prune", "perf_model"])
 
     def __init__(
         self,
@@ -108,6 +129,7 @@ class Autotuner:
         self._on_trial = checked.on_trial
         self.settings = TritonSettings(
             title=subject.function.__qualname__,
+            decorated=None,
             factory=launch_of,
             factory_code="",
             closure=closed_over(subject.function),
@@ -123,10 +145,9 @@ class Autotuner:
         )
         self.cache: dict[tuple[Any, ...], Any] = {}  # as Triton's: the config for each key so far
         self.configs_timings: dict[Any, list[float]] = {}  # of the last search, in milliseconds
-        self._memory, self._own = Memory(self.settings), threading.local()
-        self._readers: dict[Hashable, Callable[[tuple[Any, ...]], Any]] = {}
-        self._ready: dict[Hashable, tuple[Any, dict[str, Any]]] = {}
-        self._guesses: dict[Hashable, Choice] = {}
+        self._cached: dict[tuple[Any, ...], Any] = {}  # what this has put there itself
+        self._own = threading.local()
+        self._start_over()
         self._latest: Any = None
         self._is_hidden = hide_from_compiler(Autotuner.run)
 
@@ -164,24 +185,40 @@ class Autotuner:
         configs = self._call(args, kwargs).configs
         return [self.fn.warmup(*args, **kwargs, **config.all_kwargs()) for config in configs]
 
-    def prepare(self, calls: Iterable[Any], *, grid: Any = None) -> None:
+    def prepare(self, calls: Iterable[Any], *, grid: Any = None, under: Any = None) -> None:
         """Tune, check and compile for each tuple or dict of arguments, and leave them as they are.
 
-        `grid` serves every call that has none among its keywords.
+        `grid` serves every call that has none among its keywords. `under` is the kernel that you
+        launch, if `@triton.heuristics` stands above this one.
         """
         for args, given in map(as_call, calls):
-            kwargs = {"grid": grid, "warmup": False, **given}
+            kwargs = self._as_launched(args, {"grid": grid, "warmup": False, **given}, under)
             if kwargs["grid"] is None:
                 raise TypeError("prepare needs the grid, as in kernel.prepare(calls, grid=grid)")
             call = self._call(args, kwargs)
-            TritonLaunch(self._chosen(self._key(args, kwargs), call)[0].config, call).build(None)
+            choice, _ = self._choices.choose(self._key(args, kwargs), call, is_ahead=True)
+            TritonLaunch(choice.config, call).build(None)
 
-    def explain(self, /, *args: Any, grid: Any = None, **kwargs: Any) -> Explanation:
+    def explain(
+        self, /, *args: Any, grid: Any = None, under: Any = None, **kwargs: Any
+    ) -> Explanation:
         """What `kernel[grid](*args, **kwargs)` gets. It tunes nothing."""
-        call = self._call(args, kwargs := {"grid": grid, "warmup": False, **kwargs})
-        if choice := self._untuned(call):
-            return choice.explained({})
-        return self._memory.explain((self._key(args, kwargs), ()), Arguments((call,), {}, None))
+        kwargs = self._as_launched(args, {"grid": grid, "warmup": False, **kwargs}, under)
+        return self._choices.explain(self._key(args, kwargs), self._call(args, kwargs))
+
+    def _as_launched(self, args: Any, kwargs: dict[str, Any], outer: Any) -> dict[str, Any]:
+        while outer is not None and outer is not self:
+            for name, heuristic in outer.values.items():
+                kwargs[name] = heuristic(dict(zip(outer.arg_names, args, strict=False)) | kwargs)
+            outer = outer.fn
+        return kwargs
+
+    def _start_over(self) -> None:
+        self.settings = dataclasses.replace(self.settings)
+        self._choices = Choices(self.settings)
+        self._readers: dict[Hashable, Callable[[tuple[Any, ...]], Any]] = {}
+        self._ready: dict[Hashable, tuple[Any, dict[str, Any]]] = {}
+        self._tuned_names = {name for config in self._theirs.configs for name in config.kwargs}
 
     def _key(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """It tells apart all that a call's place does."""
@@ -203,73 +240,27 @@ class Autotuner:
             sizes = (getattr(values[at], "shape", None) or values[at] for at in varied)
             return plain(values), *(tuple(s) if type(s) is list else s for s in sizes)
 
-        return keep(self._readers, form, with_sizes if varied else plain, _MOST_KEYS)
+        return keep(self._readers, form, with_sizes if varied else plain, MOST_KEYS)
 
     def _first(self, key: Hashable, args: Any, kwargs: Any) -> tuple[Any, dict[str, Any]]:
         """For a call that is new, or whose data is still being watched."""
         call, started = self._call(args, kwargs), time.perf_counter()
         if kwargs.get("warmup"):  # through `@triton.heuristics`, perhaps with no real tensors
             return call.configs[0], call.configs[0].all_kwargs()
-        self._own.timings = {}
-        choice, is_settled = self._chosen(key, call)
-        config, own = choice.config, {n: v for n, v in call.named.items() if n in self.fn.arg_names}
-        their_key = (
-            *(own[name] for name in self._theirs.keys if name in own),
-            *(str(value.dtype) for value in own.values() if hasattr(value, "dtype")),
-        )
+        self._own.timings, their_key = {}, call.their_key
+        if (given := self.cache.get(their_key)) is not self._cached.get(their_key) and given:
+            return keep(self._ready, key, (given, given.all_kwargs()), MOST_KEYS)  # the caller's
+        choice, is_settled = self._choices.choose(key, call)
+        config = choice.config
         if len(self._theirs.configs) > 1:
             if their_key not in self.cache:  # where Triton would have tuned, and then reset
                 self._subject.reset(call.named | config.all_kwargs(), reset_only=True)
-            self.cache[their_key] = config
-        if timings := self._own.timings:
+            self.cache[their_key] = self._cached[their_key] = config
+        if timings := _as_judged(self._own.timings, choice):
             self.configs_timings, self.bench_time = timings, time.perf_counter() - started
             adapter.announce(self._subject.jit, their_key, config, timings, self.bench_time)
         found = config, config.all_kwargs()
-        return keep(self._ready, key, found, _MOST_KEYS) if is_settled else found
-
-    def _chosen(self, key: Hashable, call: TritonCall) -> tuple[Choice, bool]:
-        """And whether the next call with this key may launch it without a look."""
-        if choice := self._untuned(call):
-            return choice, True
-        try:
-            entry, _ = self._memory.resolve((key, ()), Arguments((call,), {}, None))
-        except TuningError as error:
-            statuses = {trial.status for trial in error.trials}
-            if call.errors and statuses <= {"compile_error", "runtime_error"}:
-                raise call.errors[0] from error  # which a caller of Triton's may be catching
-            if "wrong_result" in statuses and self.settings.options.reference is None:
-                error.add_note(
-                    "If a tensor's content may differ between configs, as partial sums for each "
-                    "block do, name it in scratch=[...]."
-                )
-            raise
-        return entry.choice, entry.choice.is_final and not entry.is_blind
-
-    def _untuned(self, call: TritonCall) -> Choice | None:
-        """Where there is nothing to choose, or no room to try."""
-        written = [*call.roles[1], *call.roles[2]]
-        size = sum(tensor.numel() * tensor.element_size() for tensor in written)
-        if size > _LARGEST_WRITTEN_BYTES and len(call.configs) > 1:
-            return self._unsaved(call, size)
-        if len(call.configs) == 1 and self.settings.options.reference is None:
-            return Choice(call.configs[0], source="only config")
-        return None
-
-    def _unsaved(self, call: TritonCall, size: int) -> Choice:
-        place = self.settings.place((call,), {})
-        known = self._guesses.get(key := (place.bucket, place.traits))
-        if known and any(known.config is config for config in call.configs):
-            return known
-        now = Invocation(self.settings, (call,), {})
-        if not self._guesses:
-            warn(
-                f"{now.name} may write {size >> 20:,} MiB, which is over the limit of "
-                f"{_LARGEST_WRITTEN_BYTES >> 20:,} that is saved while configs are tried; so the "
-                "top-ranked one runs, unchecked"
-            )
-        ranked = now.ranker().favourites(len(call.configs))
-        choice = Choice(next(filter(now.builds, ranked), ranked[0]), source="prediction")
-        return keep(self._guesses, key, choice, _MOST_KEYS)
+        return keep(self._ready, key, found, MOST_KEYS) if is_settled else found
 
     def _call(self, args: Any, kwargs: Any) -> TritonCall:
         call = TritonCall(self._theirs, self._subject, args, kwargs)
@@ -280,12 +271,8 @@ class Autotuner:
             )
         return call
 
-    @functools.cached_property
-    def _tuned_names(self) -> set[str]:
-        return {name for config in self._theirs.configs for name in config.kwargs}
-
     def _note(self, trial: Trial) -> None:
         with contextlib.suppress(AttributeError):  # `prepare` keeps none
-            self._own.timings[trial.config] = [1e3 * (trial.seconds or float("inf"))] * 3
+            self._own.timings[trial.config] = trial.details.get("samples", ())
         if self._on_trial:
             self._on_trial(trial)

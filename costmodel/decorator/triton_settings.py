@@ -14,7 +14,7 @@ from ..backends.triton.launch import Request, Subject, TritonLaunch, kind_of, pr
 from ..labels import Names, labelled
 from ..measure.checker import saved
 from ..measure.tolerance import default_rtol
-from ..options import Options
+from ..options import Options, QuantisingOptions
 from ..targets import Target
 from ..values import config_key, digest, normalise, to_json
 from .code import code_digest
@@ -31,6 +31,14 @@ class TritonCall(Request):
     def __init__(self, theirs: Any, subject: Subject, args: Sequence[Any], kwargs: Any) -> None:
         super().__init__(subject, args, kwargs)
         self._theirs = theirs
+
+    @functools.cached_property
+    def their_key(self) -> tuple[Any, ...]:
+        own = {name: value for name, value in self.named.items() if name in self._theirs.arg_names}
+        return (
+            *(own[name] for name in self._theirs.keys if name in own),
+            *(str(value.dtype) for value in own.values() if hasattr(value, "dtype")),
+        )
 
     @functools.cached_property
     def configs(self) -> list[Any]:
@@ -78,6 +86,8 @@ class TritonSettings(Settings):
             present = [name for name in self.theirs.keys if name in call.named]
             shape = labelled(shape, {f"key{at}": name for at, name in enumerate(present)})
         is_default = options.rtol is None and not (options.exact or options.compare)
+        if is_default and any(tensor.is_floating_point() for tensor in call.roles[0]):
+            options = QuantisingOptions(**vars(options))
         return options.replace(shape=shape, rtol=self._rtols(call) if is_default else options.rtol)
 
     def legality(

@@ -28,6 +28,7 @@ class Arguments(NamedTuple):
     args: Any
     kwargs: dict[str, Any]
     stream: Any
+    is_ahead: bool = False  # made by `prepare`
 
 
 class Tuned:
@@ -81,7 +82,7 @@ class Tuned:
             return False
         if self._worker.is_capturing(call.stream, self._uses_torch):
             return False
-        self.calls += 1
+        self.calls += not call.is_ahead
         inputs = Inputs(kernels, [call.args, call.kwargs], self._is_lent)
         is_due = self.checks < _EAGER_CHECKS or self.calls.bit_count() == 1
         return inputs.can_tell(self.choice.blind, if_only_other=is_due)

@@ -28,7 +28,7 @@ def read(data: dict[str, Any], imported: ImportedRuns) -> None:
     devices = _DEVICE.findall(os.path.abspath(imported.name))
     target = devices[-1].replace("_", " ") if devices else ""
     for text, results in timings.items():
-        imported.place = f"key {text:.80}"
+        imported.place = f"key {text:.40}"
         problem = problem_for(imported, kernel, target, _key(text, imported), list(map(str, names)))
         if not isinstance(results, list) or not all(isinstance(one, dict) for one in results):
             timing = results.get("values") if isinstance(results, dict) else results

@@ -37,6 +37,8 @@ def read(data: dict[str, Any], imported: ImportedRuns) -> None:
         pairs = list(map(record_of, items_of(result.get("configuration"))))
         if "configuration" not in result or not all({"name", "value"} <= set(p) for p in pairs):
             imported.refuse("its Configuration must be a list of Name and Value")
+        if not all(isinstance(pair["name"], str) and pair["name"].strip() for pair in pairs):
+            imported.refuse("a parameter of its Configuration has no Name")
         if not (status := _STATUSES.get(keyword(result.get("status")).replace("_", ""))):
             imported.refuse(f"its Status {result.get('status')!r:.60} is not one of KTT's")
         duration = as_number(result.get("totalduration"))
@@ -46,5 +48,5 @@ def read(data: dict[str, Any], imported: ImportedRuns) -> None:
         problem = imported.problem(
             str(result.get("kernelname", "")), str(about.get("device", "")), {}
         )
-        config = {str(pair["name"]): normalise(pair["value"]) for pair in pairs}
+        config = {pair["name"]: normalise(pair["value"]) for pair in pairs}
         imported.add_from_log(problem, config, status, *outcome)

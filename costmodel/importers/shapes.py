@@ -7,8 +7,9 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
+from ..errors import warn
 from ..paths import StrPath
-from ..values import normalise, normalise_fields
+from ..values import is_number, normalise, normalise_fields
 from .documents import Document, documents_in
 from .imported import Given, ImportedRuns, keyword
 from .sheet import Sheet
@@ -40,6 +41,8 @@ def in_file(path: StrPath, names: Collection[str]) -> list[Shape]:
     """A table with a column for each size, or JSON objects. `names` are the expected ones."""
     spelling = {keyword(name): name for name in names}
     shapes: dict[str, Shape] = {}
+    firsts: Shape = {}
+    ignored: set[str] = set()
     for document in documents_in(path):
         reader = ImportedRuns(document.name, Given())
         is_json = document.text.lstrip().startswith(("[", "{"))
@@ -47,11 +50,21 @@ def in_file(path: StrPath, names: Collection[str]) -> list[Shape]:
             # An export has the shape among other columns.
             own = {n[6:]: v for n, v in row.items() if n.lower().startswith("shape.")} or row
             shape = {spelling.get(keyword(name), name): value for name, value in own.items()}
-            shapes.setdefault(json.dumps(shape, sort_keys=True), shape)
+            if names and not is_json:
+                ignored |= shape.keys() - {*names}
+                shape = {name: value for name, value in shape.items() if name in names}
+            for name, value in shape.items():
+                first = firsts.setdefault(name, value)
+                if is_number(first) != is_number(value) or value in (math.inf, -math.inf):
+                    reader.refuse(f"{name} has both {first!r:.30} and {value!r:.30}")
+            if shape:
+                shapes.setdefault(json.dumps(shape, sort_keys=True), shape)
             if len(shapes) > MOST_SHAPES:
                 reader.refuse(f"it has more shapes than the limit of {MOST_SHAPES:,}")
     if not shapes:
         raise ValueError(f"{path} has no shapes")
+    if ignored:
+        warn(f"{path}: these columns name no size, and are ignored: {', '.join(sorted(ignored))}")
     return list(shapes.values())
 
 

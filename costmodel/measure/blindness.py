@@ -1,11 +1,13 @@
 """What a check could not have seen, since its data had nothing there to get wrong."""
 
-import dataclasses
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
+from .. import pytorch
 from ..arrays import arrays_in, at_rest, layout_of, leaves_in, library_of, words_of, words_on_host
 from ..backends import Kernel
 from ..values import digest, is_number
@@ -108,7 +110,10 @@ class Inputs:
         layout, array = self._arrays[at]
         if math.prod(layout.shape) < 2:
             return
-        values = Values.in_words(self._words(array), layout.dtype)
+        # Zeros may be there for good, so they are not brought to the host each time.
+        is_zero = self._words is words_on_host and not pytorch.bits_of(array).any()
+        words = np.zeros((1, 1), f"u{layout.dtype.itemsize}") if is_zero else self._words(array)
+        values = Values.in_words(words, layout.dtype)
         if is_blank := not has_values(values):
             yield f"{at} blank" + " inout" * (layout in self._inouts)
         if is_blank or _is_uniform(values.data):
@@ -116,8 +121,8 @@ class Inputs:
         for axis, extent in enumerate(layout.shape):
             for part in range(_PARTS if extent >= 2 * _PARTS else 0):
                 cut = slice(extent * part // _PARTS, extent * (part + 1) // _PARTS)
-                data = values.data[(*[slice(None)] * axis, cut)]
-                if is_blank or not has_values(dataclasses.replace(values, data=data)):
+                place = (*[slice(None)] * axis, cut)
+                if is_blank or not has_values(Values(values.data[place], values.dtype)):
                     yield f"{at} axis {axis} quarter {part}"
 
     def _digest(self) -> str:

@@ -4,7 +4,7 @@ import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,6 +16,8 @@ from .tolerance import Tolerance
 _UPDATE_SAMPLE = 10_007
 _ROUNDINGS, _SKIPPED_RUN = 8, 8
 _TF32_ATOL = 1.5
+_SUMS_ROUNDINGS, _SUMS_EPS = 64, 2.0**-23  # a long sum's error, in roundings of float32 or finer
+_FLIPS = 1e-3  # the share of quantised values that may round the other way
 _SKIPPED = "they are exactly zero or unchanged, as if skipped; set rtol if that is right"
 
 
@@ -32,6 +34,16 @@ class Values:
 
     def __getitem__(self, piece: Piece) -> Any:
         return _decoded(self.data[piece], self.dtype)
+
+
+class Swings(NamedTuple):
+    """The size of the terms that each value is the sum of, or one number for all."""
+
+    any_way: Any
+    linear: Any  # counting only moves that turn round when the inputs' do
+
+    def at(self, piece: Piece) -> list[Any]:
+        return [part if isinstance(part, float) else part[piece] for part in self]
 
 
 class Expected:
@@ -61,22 +73,22 @@ def mismatch(
     expected: Expected,
     tolerance: Tolerance,
     before: Values | None = None,
-    swings: Any = None,
+    swings: Swings | None = None,
 ) -> str | None:
-    """What is wrong with `got`, or None. `before` is what an array held that is updated.
-
-    `swings` has the size of the terms that each value is the sum of, or one number for all.
-    """
+    """What is wrong with `got`, or None. `before` is what an array held that is updated."""
     library, shape = library_of(got.data), expected.shape
 
     def scale(piece: Piece, size: Any, by_scatter: bool = False) -> Any:
         typical = expected.sizes.typical(piece, size, by_scatter)
         if swings is None:
             return typical
-        cancelled = (swings if isinstance(swings, float) else swings[piece]) - size
-        return library.maximum(typical, library.minimum(cancelled, expected.sizes.largest(piece)))
+        any_way, linear = swings.at(piece)
+        cancelled = library.minimum(any_way - size, expected.sizes.largest(piece))
+        # Where all have cancelled, as in the means of centred rows, their own size says nothing.
+        rounding = min(1.0, _SUMS_ROUNDINGS * min(tolerance.eps, _SUMS_EPS) / tolerance.rtol)
+        return library.maximum(library.maximum(typical, cancelled), rounding * (linear - size))
 
-    wrong = _Tally(got, expected)
+    wrong, flips = _Tally(got, expected), 0
     # A small update or a faint tail may lie within the tolerance, and must still be computed.
     idle = [] if not tolerance.is_default else [None] if before is None else [None, before]
     skipped = [_Skipped(got, expected, tolerance.eps, held) for held in idle]
@@ -97,8 +109,10 @@ def mismatch(
                     share = tolerance.rtol * (_TF32_ATOL if tolerance.is_tf32 else 1.0)
                     atol = share * scale(piece, size, tolerance.is_tf32) + _floor(got.dtype)
                 differs &= ~(_distance(ours, theirs) <= atol + tolerance.rtol * size)
+            elif tolerance.may_flip:
+                flips += int((_distance(ours, theirs) == 1).sum())
             wrong.add(piece, differs)
-        if wrong.count:
+        if wrong.count and not wrong.count == flips <= math.ceil(_FLIPS * math.prod(shape)):
             return wrong.describe(f"rtol {tolerance.rtol:g}")
         return next(filter(None, (run.describe(scale) for run in skipped)), None)
 

@@ -6,25 +6,19 @@ import weakref
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from .. import pytorch
-from ..arrays import library_of
 from ..backends import Launch, chain, shipping
 from ..errors import TrialFailure, explain
 from .buffers import GUARD_BYTES, Buffer
-from .comparison import Values
 from .devices import Device, open_device
-from .pieces import pieces
 from .plan import Plan, Slot
-from .poison import NUDGE, nudge, poison
+from .poison import nudge, poison
 from .sandbox import Loaded, Sandbox
-from .sizes import size_of
 from .snapshots import Snapshot
+from .swings import Nudged
 
 _LONGEST_ALARM_S = 1e8
 _FIRST_LAUNCH_S = 30.0
-_NUDGES = 4  # launches; in each a value may stay put by chance
 
 
 class IsolatedSandbox(Sandbox):
@@ -93,29 +87,26 @@ class IsolatedSandbox(Sandbox):
         self._inspect(loaded)
         return seconds
 
-    def _swings(self, loaded: Loaded, index: int) -> Any:
-        """By how far the values move when the inputs do, which is far beyond any rounding."""
+    @contextlib.contextmanager
+    def _nudging(self, loaded: Loaded, index: int) -> Iterator[Nudged]:
         plan = loaded.plan
         kept = {i: self._after(loaded, i).copy() for i in plan.writable}
-        pair = kept[index], self._after(loaded, index)
-        first, moved = (Values.in_words(words, plan.slots[index].dtype) for words in pair)
-        library, shape = library_of(kept[index]), first.data.shape
-        swings = library.zeros(shape, np.float32 if first.dtype.itemsize <= 4 else np.float64)
-        for attempt in range(_NUDGES):
+
+        def nudged(seed: int, is_mirrored: bool) -> Any:
             for at, slot in enumerate(plan.slots):
                 if at not in plan.poisoned:
                     self._after(loaded, at)[...] = self._before(loaded, at)
-                    nudge(self._after(loaded, at), slot.dtype, seed=(attempt, at))
+                    nudge(self._after(loaded, at), slot.dtype, (seed, at), is_mirrored)
             self._timed(loaded, 1)
-            with np.errstate(all="ignore"):
-                for piece in pieces(shape, library):
-                    swing = size_of((moved[piece] - first[piece]) / NUDGE)
-                    swings[piece] = library.maximum(swings[piece], swing)
-        for at in set(range(len(plan.slots))) - plan.writable:
-            self._after(loaded, at)[...] = self._before(loaded, at)
-        for at, words in kept.items():
-            self._after(loaded, at)[...] = words
-        return swings
+            return self._after(loaded, index)
+
+        try:
+            yield nudged
+        finally:
+            for at in set(range(len(plan.slots))) - plan.writable:
+                self._after(loaded, at)[...] = self._before(loaded, at)
+            for at, words in kept.items():
+                self._after(loaded, at)[...] = words
 
     def _restore(self, loaded: Loaded, slots: Collection[int]) -> None:
         for region in {loaded.plan.slots[index].region for index in slots}:

@@ -92,7 +92,10 @@ def make_job(kernels: Sequence[Kernel], remake: Callable[[], Job] | None = None)
     named = ((k.outputs, k.inouts, k.scratch, k.zeroed) for k in kernels)
     declared = [[list(map(slot_of, role)) for role in roles] for roles in named]
     arrays = list(layouts)
-    if len(gpus := {array.device for array in arrays} - {"cpu"}) > 1:
+    if (
+        len(gpus := {array.device for array in arrays} - {"cpu"}) > 1
+        and not kernels[0].launches_itself
+    ):
         raise ValueError(f"the arrays are on several GPUs: {', '.join(sorted(gpus))}")
     roles = _assign_roles(arrays, reached, declared)
     spans, places = _spans(arrays)

@@ -1,6 +1,6 @@
 """`compare=`: the user's own judgement of an answer. It runs in the caller's process."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -32,6 +32,7 @@ def objection(
 
     try:
         verdict = compare(given(got, slots), given(expected, alike))
+        verdict = list(verdict) if isinstance(verdict, Iterator) else verdict
     except AssertionError as error:
         return f"compare raised {explain(error).strip()}"
     except Exception as error:
@@ -39,9 +40,13 @@ def objection(
         if is_trusted:
             compare(given(expected, alike), given(expected, alike))
         return f"compare raised {explain(error)}"
-    if verdict is None or (to_numpy(verdict).all() if is_array(verdict) else verdict):
-        return None
-    return f"compare returned {verdict!r:.200}"
+    return None if _approves(verdict) else f"compare returned {verdict!r:.200}"
+
+
+def _approves(verdict: Any) -> bool:
+    if isinstance(verdict, list | tuple):
+        return bool(verdict) and all(map(_approves, verdict))
+    return verdict is None or bool(to_numpy(verdict).all() if is_array(verdict) else verdict)
 
 
 def _copy(array: Snapshot, slot: Slot | None, is_torch: bool) -> Any:

@@ -11,11 +11,13 @@ import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
 from .. import pytorch
-from ..arrays import words_on_host
+from ..arrays import layout_of, words_on_host
 from ..backends import Kernel, Launch
-from ..backends.triton.launch import TritonLaunch, preserved
-from ..errors import TrialFailure, failure_of
+from ..backends.triton.launch import TritonLaunch, needing_room, preserved
+from ..errors import NoRoom, TrialFailure, failure_of
 from ..processes import ProcessGroup
 from ..targets import INTERPRETER, Target
 from .builder import Build
@@ -24,10 +26,13 @@ from .devices import Cpu
 from .in_process import InProcessWorker
 from .job import Job
 from .plan import Plan
+from .poison import nudge
 from .sandbox import Loaded, Samples, Sandbox
+from .swings import Nudged
 
 _QUANTILES = (0.5, 0.2, 0.8)  # as Triton asks them of `do_bench`
 _SHORTEST_S = 1e-12
+_LARGEST_NUDGED_BYTES = 1 << 30
 # As bits: a NaN in every float type of that size that has one, and an unlikely integer.
 _POISON = {1: 0x7F, 2: 0x7FFF, 4: 0x7FFFFFFF, 8: 0x7FFFFFFFFFFFFFFF}
 
@@ -68,7 +73,8 @@ class _Gpu:
 
     def __init__(self, driver: Any, flush_l2: bool) -> None:
         self._driver, self._torch = driver, driver.get_device_interface()
-        self._cache, self._flush_l2 = driver.get_empty_cache_for_benchmark(), flush_l2
+        with needing_room():
+            self._cache, self._flush_l2 = driver.get_empty_cache_for_benchmark(), flush_l2
 
     def time(self, launch: Launch, count: int, picks_streams: bool = False) -> float:
         events = [[self._torch.Event(enable_timing=True) for _ in "12"] for _ in range(count)]
@@ -158,6 +164,36 @@ class _LauncherSandbox(Sandbox):
             loaded.launch(look)  # type: ignore[call-arg]
         return seconds
 
+    @contextlib.contextmanager
+    def _nudging(self, loaded: Loaded, index: int) -> Iterator[Nudged | None]:
+        """On copies, since other threads may be reading the caller's weights."""
+        kernel: Any = loaded.kernels[0]
+        request, result = kernel.request, dict(loaded.memory.owners)[index]
+        written = {t.untyped_storage().data_ptr() for t in (*kernel.outputs, *kernel.scratch)}
+        floats = {id(t): t for t in request.roles[0] if t.is_floating_point()}
+        own = [t for t in floats.values() if t.untyped_storage().data_ptr() not in written]
+        if sum(t.untyped_storage().nbytes() for t in own) > _LARGEST_NUDGED_BYTES:
+            yield None
+            return
+        with needing_room():
+            copies = {id(tensor): pytorch.copy_with_storage(tensor) for tensor in own}
+        other = TritonLaunch(kernel.config, request.with_tensors(copies))
+        places = {layout_of(tensor) for tensor in kernel.outputs}
+        moved = [t for t in floats.values() if id(t) in copies or layout_of(t) in places]
+
+        def nudged(seed: int, is_mirrored: bool) -> Any:
+            found = []
+            with self._lent(loaded):
+                for at, tensor in enumerate(moved):
+                    bits = pytorch.bits_of(tensor).to("cpu", copy=True)
+                    words = np.atleast_1d(bits.numpy().view(f"u{bits.element_size()}"))[..., None]
+                    nudge(words, layout_of(tensor).dtype, (seed, at), is_mirrored)
+                    pytorch.bits_of(copies.get(id(tensor), tensor)).copy_(bits)
+                other.launch(lambda: found.append(words_on_host(result)))
+            return found[0]
+
+        yield nudged
+
     def _restore(self, loaded: Loaded, slots: Collection[int]) -> None:
         for bits, copy in map(self._saved.__getitem__, slots):
             bits.copy_(copy)
@@ -185,6 +221,8 @@ def _built(job: Job) -> Build:
     started = time.perf_counter()
     try:
         binaries = (job.kernels[0].build(None),)  # type: ignore[arg-type]
+    except NoRoom:
+        raise
     except Exception as error:
         return Build((), failure_of(error, "compile_error"), time.perf_counter() - started)
     return Build(binaries, None, time.perf_counter() - started)

@@ -20,8 +20,11 @@ def poison(words: Any, dtype: np.dtype, attempt: int) -> None:
         words[piece] = values
 
 
-def nudge(words: Any, dtype: np.dtype, seed: Sequence[int]) -> None:
-    """Change half of the floats by up to `NUDGE` of their size. Zeros and infinities stay."""
+def nudge(words: Any, dtype: np.dtype, seed: Sequence[int], is_mirrored: bool) -> None:
+    """Change half of the floats by up to `NUDGE` of their size. Zeros and infinities stay.
+
+    Mirrored, each moves the other way.
+    """
     if not is_inexact(dtype) or not dtype.isnative:
         return
     library, info, word = library_of(words), float_info(dtype), words.dtype.type
@@ -30,7 +33,8 @@ def nudge(words: Any, dtype: np.dtype, seed: Sequence[int]) -> None:
     for piece, bits in _repeated(chosen << word(max(0, info.nmant - _NUDGED_BIT)), words):
         held = words[piece]
         is_normal = ((held & exponent) != 0) & ((held & exponent) != exponent)
-        words[piece] = library.where(is_normal, held ^ bits, held)
+        moved = held + held - (held ^ bits) if is_mirrored else held ^ bits
+        words[piece] = library.where(is_normal, moved, held)
 
 
 def trap_bytes(dtype: np.dtype, size: int, rng: np.random.Generator) -> np.ndarray:

@@ -2,7 +2,6 @@
 
 import contextlib
 import ctypes
-import functools
 import gc
 import math
 import time
@@ -15,11 +14,12 @@ from ..arrays import is_inexact, library_of
 from ..backends import Kernel, Launch
 from ..processes import SharedFile
 from ..values import digest
-from .comparison import Expected, Values, has_values, makes_update, mismatch
+from .comparison import Expected, Swings, Values, has_values, makes_update, mismatch
 from .devices import Device
 from .pieces import digest_of, first_difference
 from .plan import Plan
 from .snapshots import Snapshot
+from .swings import Nudged, swings_of
 from .tolerance import Tolerance
 
 
@@ -124,15 +124,23 @@ class Sandbox(ABC):
         got, expected = self._operands(loaded, answer, question)
         before = self._initial(loaded, question.slot) if question.must_update else None
         tolerance = question.tolerance
-        judge = functools.partial(mismatch, got, expected, tolerance, before)
+
+        def judge(swings: Swings | None = None, values: Values = got) -> str | None:
+            return mismatch(values, expected, tolerance, before, swings)
+
         problem = judge()
         may_cancel = tolerance.atol is None and tolerance.rtol and is_inexact(got.dtype)
-        if not problem or not may_cancel or question.is_initial or judge(math.inf):
+        if not problem or not may_cancel or question.is_initial:
             return problem
-        # Small values among large ones may be real, or what rounding left of terms that cancel.
-        swings = self._swings(loaded, question.slot)
-        problem = problem if swings is None else judge(swings)
-        return problem and f"{problem}; if errors of that size are only rounding, give atol"
+        # Small values may be real, or what rounding left of terms that cancel.
+        with self._nudging(loaded, question.slot) as nudged:
+            first, swings = Values(got.data.copy(), got.dtype), None
+            if nudged:
+                swings = swings_of(first, nudged, lambda most: not judge(most, first))
+        if swings and not judge(swings):
+            return None
+        is_near = not judge(Swings(math.inf, 0.0))
+        return problem + "; if errors of that size are only rounding, give atol" * is_near
 
     def makes_update(self, key: int, answer: str, question: Question) -> bool:
         loaded = self._loaded[key]
@@ -173,9 +181,11 @@ class Sandbox(ABC):
     def _after(self, loaded: Loaded, index: int) -> Any:
         """The words that the last checked launch left in this slot."""
 
-    def _swings(self, loaded: Loaded, index: int) -> Any:
-        """The size of the terms in each value of a result, or None if that cannot be measured."""
-        return None
+    def _nudging(
+        self, loaded: Loaded, index: int
+    ) -> contextlib.AbstractContextManager[Nudged | None]:
+        """A way to get this result from nudged inputs, if there is one. It leaves no trace."""
+        return contextlib.nullcontext()
 
     def _lent(self, loaded: Loaded) -> contextlib.AbstractContextManager[None]:
         """Within it, the candidate may be launched."""

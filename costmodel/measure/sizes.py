@@ -21,7 +21,7 @@ _SHORTEST_AXIS = 16
 _SAMPLE = 100_003
 _LOWEST_BINADE, _BINADES = -1075, 2101  # of float64, with one to spare at each end
 _CROWD = 16  # values, too many to be there or to be missing by chance
-_GAP, _WIDE_GAP = 4, 13  # empty binades, above a crowd and above anything
+_GAP, _FAIR_GAP, _WIDE_GAP = 4, 8, 13  # empty binades: above a crowd, a few values, and one
 _SUMS_SCATTER = 0.5  # from there on, a stray below a band may be one of its sums that cancelled
 _TAIL = 4  # a mean beyond so many geometric means is that of a few huge values
 
@@ -156,7 +156,8 @@ def _first_binades(counts: np.ndarray) -> list[int]:
         gap = binade - previous - 1
         is_cliff = _CROWD * (1 + counts[max(0, binade - 2) : binade].sum()) <= counts[binade]
         is_cliff |= gap >= 2 and counts[binade : binade + 2].sum() >= 4 * _CROWD
-        if below and (is_cliff or gap >= (_GAP if below >= _CROWD else _WIDE_GAP)):
+        least = _GAP if below >= _CROWD else _FAIR_GAP if below > 1 else _WIDE_GAP
+        if below and (is_cliff or gap >= least):
             starts, below = [*starts, binade], 0
         below += counts[binade]
     # Zeros are in the lowest band, unless that has a single size, as a mask does.

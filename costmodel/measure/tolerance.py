@@ -23,6 +23,7 @@ class Tolerance:
     eps: float  # one rounding
     is_default: bool
     is_tf32: bool = False
+    may_flip: bool = False  # whether a few integers may be off by one
 
 
 def tolerance_for(
@@ -47,7 +48,8 @@ def tolerance_for(
     if options.exact or own_rtol is not None:
         rtol = own_rtol or 0.0
     is_default = own_rtol is None and own_atol is None
-    return Tolerance(rtol, own_atol, eps, is_default, tf32 and is_default)
+    may_flip = options.quantises and is_default and dtypes[0] in (np.int8, np.uint8)
+    return Tolerance(rtol, own_atol, eps, is_default, tf32 and is_default, may_flip)
 
 
 def check_lengths(options: Options, outputs: int) -> None:

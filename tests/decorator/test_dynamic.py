@@ -1,5 +1,8 @@
 """Sizes that vary, tuning ahead, and asking what a call gets."""
 
+import time
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
@@ -203,3 +206,86 @@ def test_labels_are_the_arguments_names_unless_the_store_has_others():
         {"shape.values.0"},
         {"shape.array0.0"},
     ]
+
+
+def adder(work, space=(True, False), **options):
+    """`x += by`. `work` is given whether to be quick, and then may be wrong."""
+    options = {"dynamic": ["x"], "reference": lambda x, by: x + by, "isolate": False} | options
+
+    def slowly(is_quick, x, by):
+        work(is_quick, x, by)
+        time.sleep(0 if is_quick else 1e-3)
+
+    @cm.autotune(space, **options)
+    def add(is_quick, x, by):
+        return cm.Call(slowly, args=(is_quick, x, by), inouts=x)
+
+    def run(x, by=1.0):
+        add(got := x.copy(), by)
+        np.testing.assert_array_equal(got, x + by)
+
+    run.add = add
+    return run
+
+
+def test_a_float_that_the_space_reads_decides_what_is_legal():
+    run = adder(
+        lambda is_quick, x, by: x.__iadd__(1 if is_quick else by),
+        lambda x, by: [True, False] if by == 1 else [False],
+    )
+    run(X[:50], 1.0), run(X[:50], 0.5)
+
+
+@pytest.mark.parametrize("axes", [(0, 1), 1])
+def test_sizes_in_another_order_are_another_pattern(axes):
+    def work(is_quick, x, by):
+        x[:, : len(x) if is_quick else None] += by
+
+    run = adder(work, dynamic={"x": axes})
+    run(X[: 21 * 21].reshape(21, 21)), run(X[: 21 * 27].reshape(21, 27))
+
+
+def test_a_size_beyond_a_tile_is_another_pattern():
+    run = adder(lambda tile, x, by: x[: tile or None].__iadd__(by), [96, 0])
+    run(X[:71]), run(X[:101])
+
+
+def test_prepare_does_not_use_up_the_watch_on_a_blind_check():
+    run = adder(lambda is_quick, x, by: np.add(x[0] if is_quick else x, by, out=x))
+    run.add.prepare((np.ones(n, np.float32), 1.0) for n in range(129, 256, 2))
+    run(X[:201])
+
+
+@pytest.mark.parametrize(
+    "holder", [lambda by: {"by": by}, lambda by: {"by": SimpleNamespace(real=by)}]
+)
+def test_a_number_that_the_factory_reaches_through_an_object_is_checked(holder):
+    def make(settings):
+        @cm.autotune([1, 0], dynamic=["x"], reference=lambda x: x * settings["by"].real)
+        def scale(is_quick, x):
+            work = "x[i] + x[i]" if is_quick else "x[i] * by"
+            source = f"{PRELUDE} void f(float *x, long n, long by) {{ EACH x[i] = {work}; "
+            source += f"spin({0 if is_quick else 200}); }}"
+            return cm.CKernel(source, "f", args=(x, len(x), settings["by"].real), inouts=x)
+
+        return scale
+
+    for by in (2, 3):
+        make(holder(by))(x := X[:50].copy())
+        np.testing.assert_array_equal(x, by * X[:50])
+
+
+def test_a_stricter_compare_checks_the_stored_winner_again():
+    class Near:
+        def __init__(self, limit):
+            self.limit = limit
+
+        def __call__(self, got, expected):
+            return abs(got - expected) < self.limit
+
+    def work(is_quick, x, by):
+        x += by + is_quick / 100
+
+    with pytest.raises(AssertionError):
+        adder(work, compare=Near(1))(X[:50])
+    adder(work, compare=Near(1e-4))(X[:50])

@@ -120,3 +120,57 @@ def test_the_transformer_example(script):
     pytest.importorskip("cuda.tile")
     printed = finished(script((ROOT / "examples/transformer.py").read_text()))
     assert "torch's own" in printed and "Warning" not in printed
+
+
+def test_a_reference_that_updates_a_buffer_leaves_it_as_it_was():
+    class Total(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("total", torch.zeros(16))
+
+        @cm.autotune([1, 2], reference=lambda self, x: self.total.add_(x))
+        def forward(self, config, x):
+            source = (
+                f"{PRELUDE} void f(float *total, float *x, long n) {{ EACH total[i] += x[i]; }}"
+            )
+            return cm.CKernel(source, "f", args=(self.total, x, len(x)), inouts=self.total)
+
+    (module := Total())(x := torch.randn(16))
+    assert torch.equal(module.total, x)
+
+
+def test_a_methods_settings_count_and_its_counters_do_not(searches):  # noqa: F811
+    class Scale:
+        def __init__(self, by):
+            self.by, self.calls = by, 0
+
+        @cm.autotune([1, 0], reference=lambda self, x: x * self.by)
+        def apply(self, is_quick, x):
+            self.calls += 1
+            work = "EACH x[i] *= 2;" if is_quick else "EACH x[i] *= by; spin(200);"
+            source = f"{PRELUDE} void f(float *x, long n, long by) {{ {work} }}"
+            return cm.CKernel(source, "f", args=(x, len(x), self.by), inouts=x)
+
+    for scale in [Scale(2), Scale(3)] * 2:
+        scale.apply(x := np.arange(9, dtype=np.float32))
+        assert x[-1] == 8 * scale.by
+    assert len(searches) <= 2
+
+
+@pytest.mark.parametrize(
+    "reference",
+    [
+        lambda x, by=2.0: x * by,
+        lambda a, b: a * b,
+        lambda layer, x: x * 2,
+        lambda self, a, b: a * b,
+    ],
+)
+def test_a_methods_functions_may_do_without_the_object(reference):
+    class Scale:
+        @cm.autotune([1], reference=reference, key=lambda x: len(x), isolate=False)
+        def apply(self, config, x, by=2.0):
+            return cm.Call(np.multiply, args=(x, by, x), inouts=x)
+
+    Scale().apply(x := np.arange(3.0))
+    assert x.tolist() == [0, 2, 4]

@@ -80,6 +80,17 @@ def out_of_sight(a, b, c):
     tl.inline_asm_elementwise("", "", [b], tl.int32, False, 1)
 
 
+class Sink:
+    @triton.jit
+    def add(self, what):
+        put(self.where, what)
+
+
+@triton.jit
+def through_an_aggregate(a, b, c):
+    Sink(b).add(tl.load(a))
+
+
 @pytest.mark.parametrize(
     ("kernel", "read", "written"),
     [
@@ -89,6 +100,7 @@ def out_of_sight(a, b, c):
         (either_branch, "c", "ab"),
         (block_pointers, "a", "b"),
         (out_of_sight, "ab", "ab"),
+        (through_an_aggregate, "ab", "b"),
     ],
 )
 def test_what_a_kernel_may_read_and_write(kernel, read, written):

@@ -66,12 +66,21 @@ def test_a_file_as_people_save_it(text, tmp_path):
         ("m,n\n1", "line 2"),
         ("[1]", "an object"),
         ("m,n", "no shapes"),
+        ("m,n\n-,-\n8,16", "line 3.*m has both '-' and 8"),
+        ("m,n\n8,16\n8,#DIV/0!", "line 3.*n has both 16 and '#DIV/0!'"),
+        ("m,n\n8,16\nNaN,4", "line 3.*m has both"),
     ],
 )
 def test_a_bad_file(text, cause, tmp_path):
     (tmp_path / "shapes").write_text(text)
     with pytest.raises(ValueError, match=cause):
         shapes.in_file(tmp_path / "shapes", ["m", "n"])
+
+
+def test_a_column_of_remarks_is_left_out(tmp_path):
+    (tmp_path / "shapes").write_text("m,n,Remarks\n8,16,small\n32,4,\n,,the end")
+    with pytest.warns(cm.CostmodelWarning, match="ignored: Remarks"):
+        assert shapes.in_file(tmp_path / "shapes", ["m", "n"]) == TWO
 
 
 def test_collect_takes_a_grid_a_file_and_what_an_application_has_met(tmp_path):

@@ -251,3 +251,47 @@ def test_memory_is_checked_whatever_compare_says():
         compare=lambda *_: True,
     ).trials
     assert {trial.config: trial.status for trial in trials} == {0: "ok", 1: "memory_error"}
+
+
+def test_sums_that_all_cancel_may_differ_by_their_rounding_and_no_more():
+    centred, out = X - X.mean(1, keepdims=True), np.empty(len(X), np.float32)
+
+    def total(how, x, out):
+        terms = {"backwards": x[:, ::-1], "drops a term": x[:, 1:]}.get(how, x)
+        out[:] = terms.cumsum(1, np.float16 if how == "in float16" else np.float32)[:, -1]
+
+    assert passing(
+        lambda how: cm.Call(total, args=(how, centred, out), outputs=out),
+        ["plain", "backwards", "drops a term", "in float16"],
+        reference=centred.astype(float).sum(1),
+    ) == {"plain", "backwards"}
+
+
+def test_an_unstable_variance_is_not_excused_as_a_sum_that_cancels():
+    shifted, out = X + 1030, np.empty(len(X), np.float32)
+
+    def variance(is_stable, x, out):
+        out[:] = x.var(1) if is_stable else (x * x).mean(1) - x.mean(1) ** 2
+
+    assert passing(
+        lambda is_stable: cm.Call(variance, args=(is_stable, shifted, out), outputs=out),
+        [True, False],
+        reference=shifted.astype(float).var(1),
+    ) == {True}
+
+
+def test_a_few_values_beside_a_small_mask_are_held_to_their_own_size():
+    expected = np.array([1.5, 2, 1.25, *[-1e4] * 5], np.float16)
+    assert mismatch(expected + np.eye(8, dtype=np.float16)[0] * 8, expected)
+
+
+@pytest.mark.parametrize("kind", [list, tuple, iter])
+def test_compare_may_give_a_verdict_for_each_part(kind):
+    out = np.empty(4)
+    assert passing(
+        lambda value: cm.Call(np.copyto, args=(out, value), outputs=out),
+        [1, 2],
+        reference=np.ones(4),
+        compare=lambda got, expected: kind([True, got == expected]),
+        isolate=False,
+    ) == {1}

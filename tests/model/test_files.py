@@ -92,7 +92,7 @@ def test_training_refuses_bad_input(tmp_path):
     fill(sizes=[256])
     assert "is not a model, so it is left alone" in command("train", "--out", default_store())[0]
     assert "no kernel 'x'; it has: bowl" in command("train", "--out", "m", "--kernel", "x")[0]
-    assert "--tiles has 'tm=q'" in command("train", "--out", "m", "--tiles", "tm=q")[0]
+    assert "tiles has 'tm=q'" in command("train", "--out", "m", "--tiles", "tm=q")[0]
     with pytest.raises(ValueError, match="no model file"):
         search(model=tmp_path / "absent")
 

@@ -12,7 +12,7 @@ import triton
 import triton.language as tl
 
 import costmodel as cm
-from costmodel.decorator import triton as tuner
+from costmodel.decorator import triton_choices as tuner
 from costmodel.model.history import History
 from costmodel.paths import default_store
 from costmodel.store import Store
@@ -343,3 +343,73 @@ def test_runs_from_tritons_own_cache_lead_to_the_best_config_at_once(tmp_path):
         (128, 8),
         (16, 2),
     ]
+
+
+def test_with_no_room_for_copies_the_top_ranked_config_runs(monkeypatch):
+    def full(tensor):
+        raise torch.OutOfMemoryError
+
+    monkeypatch.setattr(torch.Tensor, "clone", full)
+    with pytest.warns(cm.CostmodelWarning, match="no room"):
+        bumper()(200)
+
+
+def test_a_kernel_that_writes_through_a_table_is_tried_only_where_triton_tries_it():
+    @cm.triton_autotune(blocks(8, 16), ["n"])
+    @triton.jit
+    def bump(table, n, BLOCK: tl.constexpr):
+        at = tl.load(table + tl.program_id(0)).to(tl.pointer_type(tl.float32)) + tl.arange(0, BLOCK)
+        tl.store(at, tl.load(at, tl.arange(0, BLOCK) < n) + 1, tl.arange(0, BLOCK) < n)
+
+    warm_up, *steps = torch.zeros(4, 2, 8)
+    for pair in warm_up, *steps:
+        bump[(2,)](torch.tensor([row.data_ptr() for row in pair]), 8)
+    assert all((pair == 1).all() for pair in steps)
+
+
+@pytest.mark.parametrize("bug", [0, 32])
+def test_sums_that_all_cancel_are_no_disagreement(bug):
+    @cm.triton_autotune(with_bug(16, 32, 128, bug=bug), ["n"], do_bench=once)
+    @triton.jit
+    def total(x, out, n: tl.constexpr, BLOCK: tl.constexpr, BUG: tl.constexpr):
+        sums = tl.zeros([BLOCK], tl.float32)
+        for start in range(0, n - BUG * BLOCK, BLOCK):
+            sums += tl.load(x + tl.program_id(0) * n + start + tl.arange(0, BLOCK))
+        tl.store(out + tl.program_id(0), tl.sum(sums))
+
+    x = drawn(3, 128) - drawn(3, 128).mean(1, keepdim=True)
+    total[(3,)](given := x.clone(), torch.empty(3), 128)
+    assert torch.equal(given, x)
+    assert [row["status"] for row in exported()].count("wrong_result") == bool(bug)
+
+
+def test_a_few_quantised_values_may_round_the_other_way():
+    @cm.triton_autotune([triton.Config({"FLIPS": n}) for n in (0, 1, 2, 50)], [], do_bench=once)
+    @triton.jit
+    def quantise(x, out, FLIPS: tl.constexpr):
+        at = tl.arange(0, 2048)
+        tl.store(out + at, (tl.load(x + at) * 20).to(tl.int8) + (at < FLIPS).to(tl.int8))
+
+    quantise[(1,)](drawn(2048), torch.empty(2048, dtype=torch.int8))
+    assert [c.kwargs for c, t in quantise.configs_timings.items() if t[0] > 1e9] == [{"FLIPS": 50}]
+
+
+def test_its_configs_and_its_cache_may_be_set_as_tritons():
+    for autotune in cm.triton_autotune, functools.partial(triton.autotune, restore_value=["x"]):
+        run = bumper(autotune)
+        assert run(50) == 64
+        run.kernel.configs = blocks(8)
+        assert run(50) == 8
+        run.kernel.configs = blocks(8, 16)
+        run.kernel.cache[300, "torch.float32", "torch.float32"] = blocks(256)[0]
+        assert run(300) == 256
+
+
+def test_prepare_and_explain_work_under_heuristics():
+    run, x, y = bumper(), drawn(50), drawn(50, seed=1)
+    outer = triton.heuristics({"BY": lambda named: named["n"] // 25})(run.kernel)
+    outer.fn.prepare([(x, y, 50)], grid=run.grid, under=outer)
+    assert not outer.fn.explain(x, y, 50, under=outer).pending
+    run.launched.clear()
+    outer[run.grid](x, y, 50)
+    assert run.launched == [64]

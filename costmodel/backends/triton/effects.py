@@ -10,6 +10,7 @@ import functools
 import inspect
 import re
 import textwrap
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from types import FunctionType
 from typing import Any
@@ -30,6 +31,7 @@ class Effects:
 
     read: set[str] = field(default_factory=set)
     written: set[str] = field(default_factory=set)
+    stores: set[Origins] = field(default_factory=set)  # what each one's address is made of
     returned: set[str] = field(default_factory=set)
     halves: set[str] = field(default_factory=set)  # the 16-bit floats that it names
 
@@ -49,7 +51,7 @@ def effects_of(function: FunctionType, callers: frozenset[FunctionType] = frozen
     except (OSError, SyntaxError, ValueError):
         definition = None
     if not isinstance(definition, ast.FunctionDef) or function in callers:
-        return Effects({*names}, {*names}, {*names})
+        return Effects({*names}, {*names}, returned={*names})
     walk = _Walk(function, callers | {function})
     walk.block(definition.body, {name: frozenset([name]) for name in names})
     return walk.effects
@@ -128,28 +130,33 @@ class _Walk:
         everything = owner.union(*args, *keywords.values())
         helper = function_in(callee) if hasattr(callee, "fn") else None
         is_spread = "" in keywords or any(isinstance(arg, ast.Starred) for arg in call.args)
-        is_users = helper and not helper.__module__.startswith("triton.")
+        is_users = _is_users(callee)
         if helper and is_users and not is_spread:
             given = dict(zip(inspect.signature(helper).parameters, args, strict=False)) | keywords
             return self._through(effects_of(helper, self._callers), given)
         address = owner.union(
             *args[: callee is not None], *map(keywords.get, _ADDRESSES, [_NONE] * 2)
         )
+        if not is_users and (name in _STORES or name.startswith("atomic")):
+            self.effects.stores.add(address)
         if not is_users and name in _LOADS | _STORES:
             (self.effects.read if name in _LOADS else self.effects.written).update(address)
             return _NONE
-        if is_users or not name or _MAY_DO_EITHER.search(name):
+        # An aggregate's methods are not followed, so it may do anything with what it is made of.
+        has_methods = isinstance(callee, type) and any(map(_is_users, vars(callee).values()))
+        if is_users or has_methods or not name or _MAY_DO_EITHER.search(name):
             reached = address if name.startswith("atomic") else everything
             self.effects.read |= reached
             self.effects.written |= reached
         return _NONE if name.startswith("atomic") else everything
 
     def _through(self, inner: Effects, given: dict[str, Origins]) -> Origins:
-        def outer(names: set[str]) -> Origins:
+        def outer(names: Iterable[str]) -> Origins:
             return _NONE.union(*(given.get(name, _NONE) for name in names))
 
         self.effects.read |= outer(inner.read)
         self.effects.written |= outer(inner.written)
+        self.effects.stores |= {*map(outer, inner.stores)}
         self.effects.halves |= inner.halves
         return outer(inner.returned)
 
@@ -160,6 +167,11 @@ class _Walk:
             return None if owner is None else getattr(owner, node.attr, None)
         is_global = isinstance(node, ast.Name) and node.id not in held
         return self._scope.get(node.id) if is_global else None  # type: ignore[attr-defined]
+
+
+def _is_users(callee: Any) -> bool:
+    helper = function_in(callee) if hasattr(callee, "fn") else None
+    return helper is not None and not helper.__module__.startswith("triton.")
 
 
 def _merged(one: dict[str, Origins], other: dict[str, Origins]) -> dict[str, Origins]:

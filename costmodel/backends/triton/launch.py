@@ -8,6 +8,7 @@ from typing import Any
 
 from ... import pytorch
 from ...arrays import layout_of
+from ...errors import NoRoom
 from ...structure import Sketch
 from ...values import digest, normalise, normalise_fields
 from .. import cubin
@@ -91,6 +92,18 @@ class Request:
         groups = read, written - {*subject.scratch}, {*subject.scratch}
         first, second, third = ([t for name, t in self.tensors if name in some] for some in groups)
         return first, list({layout_of(t): t for t in second}.values()), third
+
+    @functools.cached_property
+    def writes_unseen(self) -> bool:
+        """Whether it stores to an address that it has loaded, or was given as a number."""
+        named = adapter.defaults_of(self.subject.function) | self.named
+        known = {name for name, value in named.items() if value is None or tensors_in(value)}
+        return any(not origins & known for origins in self.subject.effects.stores)
+
+    def with_tensors(self, others: Mapping[int, Any]) -> "Request":
+        """`others` take the place of the arguments with those ids."""
+        kwargs = {name: others.get(id(value), value) for name, value in self.kwargs.items()}
+        return Request(self.subject, [others.get(id(arg), arg) for arg in self.args], kwargs)
 
 
 class TritonLaunch(Kernel):
@@ -227,12 +240,21 @@ def kind_of(value: Any, is_constant: bool) -> Any:
 @contextlib.contextmanager
 def preserved(tensors: Sequence[Any]) -> Iterator[list[tuple[Any, Any]]]:
     """Each one's bits with a copy, from which they get their values back, whatever happens."""
-    pairs = [(bits, bits.clone()) for bits in map(pytorch.bits_of, tensors)]
+    with needing_room():
+        pairs = [(bits, bits.clone()) for bits in map(pytorch.bits_of, tensors)]
     try:
         yield pairs
     finally:
         for bits, copy in pairs:
             bits.copy_(copy)
+
+
+@contextlib.contextmanager
+def needing_room() -> Iterator[None]:
+    try:
+        yield
+    except pytorch.loaded().cuda.OutOfMemoryError as error:
+        raise NoRoom("the GPU has no room for the copies that trying a config takes") from error
 
 
 def _is_descriptor(value: Any) -> bool:
