@@ -16,6 +16,7 @@ from .helpers import ROOT, finished, leftovers
 # Tests start thousands of interpreters, and run side by side on few cores.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 os.environ["OMP_WAIT_POLICY"] = "passive"
+os.environ["OPENBLAS_NUM_THREADS"] = "1"  # its threads spin for a tenth of a second at each start
 
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")

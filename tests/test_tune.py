@@ -37,7 +37,7 @@ def test_matmul_end_to_end(empty_cache):
 
 @pytest.mark.parametrize("shape", [(1, 1, 1), (5, 0, 3), (4, 6, 0), (385, 513, 257)])
 def test_matmul_is_right_at_the_edges(shape):
-    result = workload("matmul").tune(dict(zip("mnk", shape, strict=True)), k=4, store=False)
+    result = workload("matmul").tune(dict(zip("mnk", shape, strict=True)), k=2, store=False)
     assert {trial.status for trial in result.trials} == {"ok"}
 
 

@@ -5,16 +5,18 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
 from .. import cuda
 from ..arrays import arrays_in, fill_with_zeros, layout_of
 from ..errors import TrialFailure, TuningError
-from ..structure import Sketch
 from ..targets import Target
 from ..values import to_json
+
+if TYPE_CHECKING:  # every worker imports this file, and few need the compiler
+    from ..structure import Sketch
 from .identity import describe
 from .inline import InlineBuilder
 
@@ -51,6 +53,7 @@ class Kernel(ABC):
 
     is_portable = True  # whether its binary is all that another host needs to launch it
     launches_itself = False  # on torch's tensors and through its own library, with no CuPy
+    takes_numpy = False  # whether NumPy's view of a CPU tensor serves it as well
     picks_streams = False  # whether it may queue work on other streams than the current one
 
     def __init__(
@@ -173,7 +176,7 @@ class Kernel(ABC):
         """What the binary needs of a GPU: shared memory, stack, threads and registers."""
         return {}
 
-    def sketch(self, memo: dict[Any, Any]) -> Sketch | None:
+    def sketch(self, memo: dict[Any, Any]) -> "Sketch | None":
         """What its structure is worked out from. `memo` lasts for one survey of many configs."""
         return None
 

@@ -4,7 +4,7 @@ import functools
 import itertools
 import uuid
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from .. import pytorch
@@ -119,7 +119,11 @@ class Runner:
         new = program.job if program.job.remake else absent
         keep = [other.key for other in self.together if other.key in self._loaded]
         self._loads += 1
-        self._send("load", program.key, program.plan, program.binaries, new, keep)
+        plan = program.plan
+        # A worker takes seconds to import torch.
+        if not program.job.remake and all(kernel.takes_numpy for kernel in program.job.kernels):
+            plan = replace(plan, slots=tuple(replace(s, is_torch=False) for s in plan.slots))
+        self._send("load", program.key, plan, program.binaries, new, keep)
         self._loaded = {key: self._loaded[key] for key in keep} | {program.key: program.plan}
 
     def _send(self, method: str, *args: Any, launches: int = 1) -> Any:

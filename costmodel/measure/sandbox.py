@@ -136,7 +136,9 @@ class Sandbox(ABC):
         with self._nudging(loaded, question.slot) as nudged:
             first, swings = Values(got.data.copy(), got.dtype), None
             if nudged:
-                swings = swings_of(first, nudged, lambda most: not judge(most, first))
+                # If it refuses inputs that it was never meant for, the first finding stands.
+                with contextlib.suppress(Exception):
+                    swings = swings_of(first, nudged, lambda most: not judge(most, first))
         if swings and not judge(swings):
             return None
         is_near = not judge(Swings(math.inf, 0.0))

@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ..arrays import float_info, is_inexact
-from ..options import Options
+
+if TYPE_CHECKING:  # a worker has no use for it, nor for the features that it imports
+    from ..options import Options
 
 _RTOL = {"float64": 1e-10, "float32": 1e-4, "float16": 4e-3, "bfloat16": 1.6e-2}
 # TF32 has ten bits of fraction, and cutting off the rest moves a product by up to 2e-3.
@@ -27,7 +29,7 @@ class Tolerance:
 
 
 def tolerance_for(
-    options: Options,
+    options: "Options",
     *dtypes: np.dtype,
     tf32: bool = False,
     position: int = 0,
@@ -52,7 +54,7 @@ def tolerance_for(
     return Tolerance(rtol, own_atol, eps, is_default, tf32 and is_default, may_flip)
 
 
-def check_lengths(options: Options, outputs: int) -> None:
+def check_lengths(options: "Options", outputs: int) -> None:
     for name, given in ("rtol", options.rtol), ("atol", options.atol):
         if isinstance(given, list) and len(given) != outputs:
             raise ValueError(

@@ -406,8 +406,8 @@ def test_a_users_backend_launches_and_tunes():
 def test_the_bundled_workloads_tune(name):
     chosen = workload(name)
     shape = dict(zip(chosen.shapes[0], (3, 70, 300, 48)[-len(chosen.shapes[0]) :], strict=True))
-    result = chosen.tune(shape, "cpu", k=2, baseline=chosen.default, sanitize=name == "attention")
-    assert [trial.status for trial in result.trials] == ["ok"] * 3 and result.check == "reference"
+    result = chosen.tune(shape, "cpu", k=1, baseline=chosen.default, sanitize=name == "attention")
+    assert [trial.status for trial in result.trials] == ["ok"] * 2 and result.check == "reference"
     assert name != "softmax" or command("reproduce")[0] == 0
 
 

@@ -267,6 +267,18 @@ def test_sums_that_all_cancel_may_differ_by_their_rounding_and_no_more():
     ) == {"plain", "backwards"}
 
 
+def test_a_wrong_kernel_that_validates_its_inputs_is_reported_as_wrong():
+    x, out = np.full(8, 0.125), np.empty(8)
+
+    def scale(factor, x, out):
+        assert x.sum() == 1
+        out[:] = factor * x
+
+    factory = lambda factor: cm.Call(scale, args=(factor, x, out), outputs=out)  # noqa: E731
+    trials = cm.rank_then_measure(factory, [2, 3], reference=2 * x).trials
+    assert {trial.config: trial.status for trial in trials} == {2: "ok", 3: "wrong_result"}
+
+
 def test_an_unstable_variance_is_not_excused_as_a_sum_that_cancels():
     shifted, out = X + 1030, np.empty(len(X), np.float32)
 

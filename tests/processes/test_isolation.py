@@ -89,8 +89,9 @@ def test_waiting_for_a_core_is_not_a_timeout():
 
 
 INTERRUPTED = """
-import sys, costmodel as cm
+import signal, sys, costmodel as cm
 from tests.helpers import Doubling
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background jobs ignore it
 problem, seen = Doubling(), []
 def factory(config):
     seen.append(config)

@@ -22,6 +22,8 @@ class CKernel(SourceKernel):
     prototype. A wrong count or type of argument is a `compile_error`.
     """
 
+    takes_numpy = True
+
     @property
     def name(self) -> str:
         return identifier("entry", self.entry)

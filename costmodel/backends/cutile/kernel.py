@@ -83,6 +83,10 @@ class CuTileKernel(Kernel):
         return self.backend not in dispatch.BUILT_IN.values()
 
     @property
+    def takes_numpy(self) -> bool:  # type: ignore[override]
+        return self.backend is dispatch.BUILT_IN["cpu"]
+
+    @property
     def name(self) -> str:
         return adapter.function_of(self.kernel).__qualname__
 

@@ -10,7 +10,7 @@ from .cuda import MemoryPointer, UnownedMemory
 
 _OPERATORS = "add sub mul truediv matmul and or xor"
 _METHODS = (
-    "any argmax astype copy fill reshape sum view __abs__ __invert__ __neg__ __setitem__ "
+    "any argmax astype copy fill max reshape sum view __abs__ __invert__ __neg__ __setitem__ "
     "__eq__ __ne__ __gt__ __ge__ __lt__ __le__ take"
 )
 _FUNCTIONS = (
