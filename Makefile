@@ -1,19 +1,24 @@
 PYTHON ?= python3
 HOST_PYTHON ?= python3.12
 BIN := .venv/bin
+PYTEST := $(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist worksteal
 
 COMMA := ,
 # NVIDIA publishes cuda-tile and CuPy for Linux and Windows only.
 IS_LINUX := $(filter Linux,$(shell uname -s))
 EXTRAS := $(if $(IS_LINUX),dev$(COMMA)gpu$(COMMA)triton,dev)$(COMMA)peers$(COMMA)ray
 
-.PHONY: demo test lint docs gpu-check gpu-kit gpu-rehearsal
+.PHONY: demo test test-slow lint docs gpu-check gpu-kit gpu-rehearsal
 
 demo: .venv/.demo
 	$(BIN)/costmodel demo
 
 test: .venv/.test
-	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist worksteal
+	$(PYTEST)
+
+# The manual's examples, installing, Ray's clusters, and further cases of other tests.
+test-slow: .venv/.test
+	$(PYTEST) -m slow
 
 docs: .venv/.test
 	$(BIN)/mkdocs build

@@ -1,3 +1,4 @@
+import gc
 import importlib.util
 import os
 import subprocess
@@ -20,6 +21,10 @@ os.environ["OPENBLAS_NUM_THREADS"] = "1"  # its threads spin for a tenth of a se
 
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection walks all of torch
 
 
 def pytest_runtest_setup(item):

@@ -1,6 +1,7 @@
 import contextlib
 import csv
 import io
+import itertools
 import os
 import time
 from pathlib import Path
@@ -97,6 +98,21 @@ def exported(*args):
     status, text = command("export", *args)
     assert status == 0
     return list(csv.DictReader(io.StringIO(text, newline="")))
+
+
+def sweep(*axes, always=None):
+    """Every combination, as a test's cases. `make test` runs just enough to meet each value once.
+
+    With `always`, it runs only those, of a single axis.
+    """
+    axes = [list(axis) for axis in axes]
+    usual = {tuple(i % len(axis) for axis in axes) for i in range(max(map(len, axes)))}
+    if always is not None:
+        usual = {(axes[0].index(value),) for value in always}
+    return [
+        pytest.param(*map(list.__getitem__, axes, at), marks=[pytest.mark.slow] * (at not in usual))
+        for at in itertools.product(*(range(len(axis)) for axis in axes))
+    ]
 
 
 def finished(process):

@@ -22,12 +22,14 @@ EXAMPLES = {
 
 
 @pytest.mark.parametrize("name", sorted(EXAMPLES.keys() - {"tutorial.md"}))
+@pytest.mark.slow
 def test_each_pages_examples_run(name, script):
     for module in re.findall(r"^import (cuda.tile|torch|triton)", EXAMPLES[name], re.MULTILINE):
         pytest.importorskip(module)
     assert "Warning" not in finished(script(EXAMPLES[name]))
 
 
+@pytest.mark.slow
 def test_the_tutorial_word_for_word(tmp_path):
     pytest.importorskip("cuda.tile")
     text = (ROOT / "docs/tutorial.md").read_text()
@@ -42,6 +44,7 @@ def test_the_tutorial_word_for_word(tmp_path):
     assert done.stdout.count("from the winners file") == 4
 
 
+@pytest.mark.slow
 def test_the_notebook_runs():
     nbclient, nbformat = pytest.importorskip("nbclient"), pytest.importorskip("nbformat")
     notebook = nbclient.execute(nbformat.read(ROOT / "examples/research.ipynb", as_version=4))

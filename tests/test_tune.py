@@ -37,7 +37,9 @@ def test_matmul_end_to_end(empty_cache):
 
 @pytest.mark.parametrize("shape", [(1, 1, 1), (5, 0, 3), (4, 6, 0), (385, 513, 257)])
 def test_matmul_is_right_at_the_edges(shape):
-    result = workload("matmul").tune(dict(zip("mnk", shape, strict=True)), k=2, store=False)
+    # With no model every shape gets the same configs, which are built once.
+    how = {"k": 2, "store": False, "model": False}
+    result = workload("matmul").tune(dict(zip("mnk", shape, strict=True)), **how)
     assert {trial.status for trial in result.trials} == {"ok"}
 
 
@@ -70,7 +72,7 @@ def test_the_budget_returns_the_best_so_far():
 
     space = cm.Space(n=range(500))
     hanging = cm.Search(space, store=False).ask(3)[2].n
-    result = cm.rank_then_measure(factory, space, k=500, budget_s=12)
+    result = cm.rank_then_measure(factory, space, k=500, budget_s=8)
     assert [trial.status for trial in result.trials] == ["ok", "ok"]
     assert "budget_s ended the search" in result.notes[0] and result.check == "none"
 

@@ -3,8 +3,7 @@
 import math
 
 import numpy as np
-from scipy.linalg import lapack
-from scipy.optimize import minimize
+import scipy  # its parts load on first use, so a process that searches nothing is spared them
 
 from .embedding import Embedding
 from .settings import DEFAULTS, ModelSettings
@@ -46,7 +45,8 @@ class GaussianProcess:
         if len(seen):
             own = amplitude * similarity(points.astype(float), points.astype(float))
             root = np.linalg.cholesky(own + fixed + noise * np.eye(len(seen)))
-            posterior.condition(points, self._linear[seen], lapack.dtrtri(root, lower=1)[0], values)
+            inverse_root = scipy.linalg.lapack.dtrtri(root, lower=1)[0]
+            posterior.condition(points, self._linear[seen], inverse_root, values)
         return posterior
 
     def _fit(self, points: np.ndarray, values: np.ndarray, fixed: np.ndarray) -> None:
@@ -62,8 +62,8 @@ class GaussianProcess:
             distance = np.sqrt(5 * given[:-2] @ distances).reshape(count, count)
             decay = amplitude * np.exp(-distance)
             own = (1 + distance + distance**2 / 3) * decay
-            root = lapack.dpotrf(own + fixed + noise * np.eye(count), lower=1)[0]
-            inverse_root = lapack.dtrtri(root, lower=1)[0]
+            root = scipy.linalg.lapack.dpotrf(own + fixed + noise * np.eye(count), lower=1)[0]
+            inverse_root = scipy.linalg.lapack.dtrtri(root, lower=1)[0]
             inverse = inverse_root.T @ inverse_root
             solved = inverse @ values
             pull = (inverse - np.outer(solved, solved)) / 2
@@ -77,7 +77,9 @@ class GaussianProcess:
             "ftol": 1e-4
         }
         bounds = [(-4, 4)] * len(start)
-        found = minimize(loss, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
+        found = scipy.optimize.minimize(
+            loss, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options
+        )
         if np.isfinite(found.fun):
             self.hyperparameters, self._fitted_on = self._expected + found.x * self._spread, count
 

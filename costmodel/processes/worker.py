@@ -4,6 +4,7 @@ It is never a fork, which CUDA and OpenMP do not survive, and it never imports t
 """
 
 import contextlib
+import gc
 import json
 import resource
 import signal
@@ -19,7 +20,7 @@ from . import sharing
 from .group import ProcessGroup
 
 _BOOT = (
-    "import json, sys; sys.path[:] = json.loads(sys.argv[1]); "
+    "import gc, json, sys; gc.disable(); sys.path[:] = json.loads(sys.argv[1]); "
     "from costmodel.processes.worker import serve; serve(int(sys.argv[2]))"
 )
 _START_TIMEOUT_S = 120
@@ -127,6 +128,8 @@ def serve(descriptor: int) -> None:
     connection = Connection(descriptor)
     make, status = sharing.receive(connection)
     held = make()
+    gc.freeze()  # imports leave little garbage, and looking for it takes a tenth of the start
+    gc.enable()
     sharing.send(connection, (None, None))
     with contextlib.suppress(EOFError, ConnectionError):
         while True:

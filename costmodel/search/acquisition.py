@@ -1,7 +1,7 @@
 """From a posterior to a batch of picks that are good and not alike."""
 
 import numpy as np
-from scipy.special import ndtr
+import scipy
 
 from ..model.gaussian_process import Posterior
 
@@ -44,4 +44,5 @@ def _improvement(lead: np.ndarray, spread: np.ndarray) -> np.ndarray:
     """The expected gain. Far behind, where it would round to 0, it still falls with the gap."""
     z = lead.astype(float) / spread
     near = z.clip(-20)
-    return spread * (near * ndtr(near) + np.exp(-near * near / 2) / 2.5066283) / (1 + near - z)
+    chance = scipy.special.ndtr(near)
+    return spread * (near * chance + np.exp(-near * near / 2) / 2.5066283) / (1 + near - z)

@@ -217,4 +217,6 @@ class BayesianSearch(Strategy):
 @functools.cache
 def _blas() -> threadpoolctl.ThreadpoolController:
     """Threads gain nothing on matrices this small, and spin on while a kernel is timed."""
+    import scipy.linalg  # noqa: F401  (it has a BLAS of its own, which must be loaded to be found)
+
     return threadpoolctl.ThreadpoolController()

@@ -14,7 +14,7 @@ import costmodel as cm
 from costmodel.backends.c import compiler
 from costmodel.workloads import CUTILE, workload
 
-from ..helpers import ROOT, command, finished
+from ..helpers import ROOT, command, finished, sweep
 from ..tiles import bfloat16, ct, kernel_from, sample
 
 Size = ct.Constant[int]
@@ -402,7 +402,7 @@ def test_a_users_backend_launches_and_tunes():
         cm.launch(1, affine, (X, out, 2.0, 8))
 
 
-@pytest.mark.parametrize("name", CUTILE)
+@pytest.mark.parametrize("name", sweep(CUTILE, always=["softmax", "matmul_cutile"]))
 def test_the_bundled_workloads_tune(name):
     chosen = workload(name)
     shape = dict(zip(chosen.shapes[0], (3, 70, 300, 48)[-len(chosen.shapes[0]) :], strict=True))

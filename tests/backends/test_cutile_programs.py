@@ -50,6 +50,7 @@ def double(x):
     ct.store(x, ct.bid(0), 2 * ct.load(x, ct.bid(0), 4))
 
 
+@pytest.mark.slow
 def test_a_script_runs_with_no_edit(tmp_path):
     pytest.importorskip("torch")
     (tmp_path / "program.py").write_text(PROGRAM)

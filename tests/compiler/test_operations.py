@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from ..helpers import sweep
 from ..tiles import bfloat16, check, evaluate, sample
 
 FLOATS = {np.float16: 1e-3, bfloat16: 8e-3, np.float32: 6e-7, np.float64: 1e-15}
@@ -60,7 +61,7 @@ def test_float32_exponentials_over_their_whole_range():
     check({"ct.add(x, x, flush_to_zero=True)": np.float32([0, 0, 2e-30, 2])}, x=tiny)
 
 
-@pytest.mark.parametrize("dtype", INTEGERS)
+@pytest.mark.parametrize("dtype", sweep(INTEGERS, always=[np.int8, np.int32, np.uint64]))
 def test_integer_arithmetic_wraps_and_rounds_as_python_does(dtype):
     x, y = (sample(dtype, 256, seed, edges=True) for seed in (0, 1))
     by, s = np.where(y == 0, dtype(3), y), (np.arange(256) % (8 * x.itemsize)).astype(dtype)
@@ -142,8 +143,9 @@ def test_shapes(dtype):
     check(expected, x=x, y=y)
 
 
-@pytest.mark.parametrize("shape", [(4, 2, 32), (1, 1024), (8, 1)])
-@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.int32])
+@pytest.mark.parametrize(
+    ("dtype", "shape"), sweep([np.float32, np.int32, np.float16], [(4, 2, 32), (1, 1024), (8, 1)])
+)
 def test_reductions_and_scans(dtype, shape):
     x, expected = sample(dtype, shape), {}
     near_one, wide = np.where(x > 0, 1, -1).astype(dtype), x.astype(float)

@@ -116,6 +116,7 @@ def test_the_first_call_may_be_under_torch_compile(script):
     )
 
 
+@pytest.mark.slow
 def test_the_transformer_example(script):
     pytest.importorskip("cuda.tile")
     printed = finished(script((ROOT / "examples/transformer.py").read_text()))

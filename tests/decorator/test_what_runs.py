@@ -13,7 +13,7 @@ from costmodel.decorator import reuse
 from costmodel.paths import default_store
 from costmodel.store import Store
 
-from ..helpers import PRELUDE, command, finished, stored_runs
+from ..helpers import PRELUDE, command, finished, stored_runs, sweep
 from .test_autotune import SOURCE, SPACE, applied, scaler
 
 MATVEC = f"""{PRELUDE}
@@ -68,8 +68,9 @@ def checks(monkeypatch):
     return made
 
 
-@pytest.mark.parametrize("anchor", ANCHORS)
-@pytest.mark.parametrize("then", ["goes on", "no store", "restarts", "frozen", "deployed"])
+@pytest.mark.parametrize(
+    ("anchor", "then"), sweep(ANCHORS, ["goes on", "no store", "restarts", "frozen", "deployed"])
+)
 def test_a_winner_from_a_warm_up_on_zeros_is_checked_on_real_data(anchor, then, tmp_path):
     product = warmed_up(matvec(anchor, store=False if then == "no store" else None), calls=40)
     if then == "deployed":

@@ -114,6 +114,7 @@ def distinct_runs():
     return len(counts)
 
 
+@pytest.mark.slow
 def test_a_node_that_is_killed_loses_no_trial_and_stores_none_twice(mine, script):
     pytest.importorskip("ray")
     lines = finished(script(CLUSTER)).splitlines()
@@ -121,6 +122,7 @@ def test_a_node_that_is_killed_loses_no_trial_and_stores_none_twice(mine, script
     assert distinct_runs() == 25
 
 
+@pytest.mark.slow
 def test_a_driver_that_is_killed_goes_on_where_it_stopped(mine, script, home):
     pytest.importorskip("ray")
     program = "import sys; from costmodel.cli import main; main(sys.argv[1:])"

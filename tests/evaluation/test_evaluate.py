@@ -127,6 +127,7 @@ def test_bad_input(options, cause):
     assert cause in command("evaluate", *options)[0]
 
 
+@pytest.mark.slow
 def test_the_peers_search_the_same_space(tmp_path):
     pytest.importorskip("kernel_tuner")
     fill(sizes=[1024])

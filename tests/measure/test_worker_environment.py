@@ -32,6 +32,7 @@ def test_a_library_in_a_folder_of_any_name_is_imported_and_the_users_module_is_n
 
 
 @needs_torch
+@pytest.mark.slow
 def test_torchs_settings_reach_the_worker_and_the_stored_key(script):
     text = """
     import torch, costmodel as cm
@@ -55,6 +56,7 @@ def test_torchs_settings_reach_the_worker_and_the_stored_key(script):
 
 
 @needs_torch
+@pytest.mark.slow
 def test_torchs_operators(script):
     text = """
     import pytest, torch, costmodel as cm

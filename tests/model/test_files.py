@@ -1,5 +1,6 @@
 import contextlib
 import json
+import shutil
 import subprocess
 import sys
 import zipfile
@@ -17,12 +18,18 @@ from ..bowl import SPACE, fill, quality, search
 from ..helpers import ROOT, command
 
 
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    return tmp_path_factory.mktemp("trained")
+
+
 @pytest.fixture
-def model(tmp_path):
-    fill(store=tmp_path / "runs.sqlite")
-    path = tmp_path / "model.zip"
-    assert command("train", "--out", path, "--store", tmp_path / "runs.sqlite")[0] == 0
-    return path
+def model(trained, tmp_path):
+    if not (path := trained / "model.zip").exists():
+        fill(store=trained / "runs.sqlite")
+        assert command("train", "--out", path, "--store", trained / "runs.sqlite")[0] == 0
+    shutil.copytree(trained, tmp_path, dirs_exist_ok=True)
+    return tmp_path / path.name
 
 
 def rewrite(path, change):

@@ -66,6 +66,7 @@ def from_powers_of_two(tmp_path, monkeypatch):
     return tmp_path / "winners.json"
 
 
+@pytest.mark.slow
 def test_between_and_beyond_powers_of_two_it_picks_as_the_model_does(from_powers_of_two, script):
     selector, rng = deployed.load(from_powers_of_two), random.Random(0)
     for _ in range(30):

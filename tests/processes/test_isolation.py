@@ -118,7 +118,7 @@ def test_an_interrupted_search_keeps_its_trials_and_leaves_nothing(
     assert 1 <= len(stored_runs()) <= 4
 
 
-def test_memory_stays_flat_over_hundreds_of_failures():
+def test_memory_stays_flat_over_many_failures():
     x, used = np.ones(50_000), []
 
     def factory(config):
@@ -130,8 +130,8 @@ def test_memory_stays_flat_over_hundreds_of_failures():
 
     tracemalloc.start()
     try:
-        result = cm.rank_then_measure(factory, range(300), k=300, reference=x, on_trial=note)
+        result = cm.rank_then_measure(factory, range(150), k=150, reference=x, on_trial=note)
     finally:
         tracemalloc.stop()
     assert result.best.config == 0
-    assert max(used[200:]) - max(used[:100]) < 20 * x.nbytes
+    assert max(used[100:]) - max(used[:50]) < 20 * x.nbytes

@@ -277,6 +277,7 @@ def test_a_module_is_included_twice_and_a_compiler_error_has_its_line(tmp_path):
     assert len(errors) == 5 and all("add.c:3:" in error for error in errors)
 
 
+@pytest.mark.slow
 def test_the_pipeline_example():
     printed = subprocess.check_output([sys.executable, ROOT / "examples/pipeline.py"], text=True)
     assert "96 configs: 96 valid" in printed and "Trials: 12 ok" in printed

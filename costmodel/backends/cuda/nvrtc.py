@@ -20,8 +20,9 @@ _ELEMENTS = {"__half": "_Float16", "__nv_bfloat16": "__bf16"}
 
 @functools.cache
 def version() -> str:
+    library = _library()
     try:
-        return "{}.{}".format(*_library().getVersion())
+        return "{}.{}".format(*library.getVersion())
     except (RuntimeError, OSError) as error:
         raise SetupError(
             f"NVRTC was not found; install costmodel's 'gpu' extra ({error})"
