@@ -83,13 +83,15 @@ cluster.shutdown()
 
 
 def assert_all_ends(home):
-    """Ray's own agents can take minutes to notice that their node has gone, so they are helped."""
+    """Some of Ray's processes take minutes to notice that their node has gone, so they are helped.
+
+    Those are its agents, and an idle worker that was still starting.
+    """
+    rays_own = re.compile(r"ray/.*(agent|_worker)|ray::(\w*Agent|IDLE)")
 
     def is_clean():
         for process in started_under(home):
-            if re.search(
-                r"ray/.*agent|ray::\w*Agent", " ".join((process.info["cmdline"] or [])[:3])
-            ):
+            if rays_own.search(" ".join((process.info["cmdline"] or [])[:3])):
                 with contextlib.suppress(psutil.Error):
                     process.kill()
         return not leftovers(home)
