@@ -12,8 +12,10 @@ from sklearn.utils.validation import check_is_fitted
 
 from . import frames
 from .columns import Table
+from .errors import warn
 from .importers.frame import Frame
 from .model import files
+from .model.per_kernel import KernelModel
 from .model.trees import OBJECTIVES
 from .paths import StrPath
 from .train import train
@@ -72,6 +74,7 @@ class CostModel(BaseEstimator):
         Configs that the model cannot tell apart share the pick. A pick that failed scores 0.
         """
         frame = _read(X, y)
+        frames.warn_of_merging(frame)
         rows = {"problem": frame.problem, "config": frame.config, "seconds": frame.seconds()}
         table = pandas.DataFrame(rows | {"predicted": self._predicted(frame)})
         table = table.groupby(["problem", "config"]).median()
@@ -135,19 +138,23 @@ class CostModel(BaseEstimator):
     def _predicted(self, frame: Frame) -> np.ndarray:
         check_is_fitted(self, "file_")
         order, found = np.argsort(frame.problem, kind="stable"), np.empty(len(frame.problem))
-        every = Table.of(frame.configs)
+        every, lacking = Table.of(frame.configs), set()
         for rows in np.split(order, np.flatnonzero(np.diff(frame.problem[order])) + 1):
             problem = frame.problems[frame.problem[rows[0]]]
             own, position = np.unique(frame.config[rows], return_inverse=True)
             table = every.take(own).compact()
             model = self.file_.for_runs(problem.kernel, table, self.tiles or {})
             prediction = model and model.predict(table, problem)
-            if not prediction and len(own) > 1:
+            if isinstance(model, KernelModel):
+                lacking.update(model.lacking(table, problem))
+            if not prediction and (len(own) > 1 or len(frame.configs) == 1):
                 raise ValueError(
                     f"the model knows nothing that applies to {problem.kernel}; it has runs of "
                     f"{', '.join(self.file_.kernels) or 'no kernel':.300}"
                 )
             found[rows] = prediction.mean[position] if prediction else 1.0
+        if lacking:
+            warn(f"the model learned from {', '.join(sorted(lacking)):.300}, which rows here lack")
         return _within_one(found)
 
 

@@ -2,7 +2,9 @@
 
 import collections
 import os
+import re
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -11,18 +13,21 @@ import pandas
 
 from .errors import warn
 from .importers import Given
-from .importers.frame import Frame
-from .importers.storing import add_files, given_for
-from .model.history import History
+from .importers.documents import FileError
+from .importers.frame import Frame, name_of
+from .importers.storing import Added, add_files, given_for
+from .model.history import History, check_tiles
 from .options import check_shape
 from .paths import StrPath, default_store
 from .store import Store
 from .store.export import EXTRA_COLUMNS, provenance_of
-from .targets import Target, as_target, chip_of
+from .targets import Target, as_target, chip_of, properties_of
 from .values import to_json, whole_number
 
 if TYPE_CHECKING:
     from .estimator import CostModel
+
+_FLAG = re.compile(r"(?<= )--(kernel|target|shape)\b(?: NAME)?")
 
 
 def load_runs(
@@ -74,19 +79,32 @@ def import_runs(
     """Store the runs of a frame, a file, a folder or a list of those. Returns how many were new.
 
     It reads all that `costmodel import` does. `kernel`, `target` and `shape` say what the runs do
-    not. If one run cannot be read, a `ValueError` says why, and nothing is stored.
+    not. If one run cannot be read, a `ValueError` says why, and nothing is stored. A warning names
+    any rows or columns that are left out.
     """
-    path = _path(store)
-    given = given_for(path, kernel, as_target(target).name if target else None, check_shape(shape))
-    if isinstance(path_or_frame, pandas.DataFrame):
-        runs = Frame(path_or_frame, given).as_runs().runs if len(path_or_frame) else []
-        with Store(path, create=True) as opened:
-            return opened.add(runs)
-    is_one = isinstance(path_or_frame, str | os.PathLike) or not isinstance(path_or_frame, Iterable)
-    files = [path_or_frame] if is_one else list(path_or_frame)
+    path, device = _path(store), as_target(target) if target else None
+    given = given_for(path, kernel, device.name if device else None, check_shape(shape))
+    given = replace(given, properties=properties_of(target) if isinstance(target, Target) else {})
+    try:
+        added = _add(path_or_frame, given, path)
+    except FileError as error:
+        raise FileError(_FLAG.sub(r"\1=", str(error))) from None
+    notes = [f"{a.name}: {note}" for a in added if a.imported for note in a.imported.left_out()]
+    if notes:
+        warn(f"{'; '.join(notes):.1000}")
+    return sum(one.new for one in added)
+
+
+def _add(source: Any, given: Given, store: Path) -> list[Added]:
+    if isinstance(source, pandas.DataFrame):
+        imported = Frame(source, given).as_runs() if len(source) else None
+        with Store(store, create=True) as opened:
+            return [Added("the frame", opened.add(imported.runs if imported else []), imported)]
+    is_one = isinstance(source, str | Mapping) or not isinstance(source, Iterable)
+    files = [source] if is_one else list(source)
     if wrong := [file for file in files if not isinstance(file, str | os.PathLike)]:
         raise TypeError(f"import_runs takes a frame or paths, not {wrong[0]!r:.80}")
-    return sum(one.new for one in add_files([Path(f).expanduser() for f in files], given, path))
+    return add_files([Path(file).expanduser() for file in files], given, store)
 
 
 def evaluate(
@@ -118,10 +136,15 @@ def evaluate(
     if not 0 <= noise <= 10:
         raise ValueError(f"noise must be from 0 to 10, not {noise!r}")
     counts = whole_number("k", k, least=1), whole_number("seeds", seeds, least=1)
+    if model is not None and not hasattr(model, "recipe"):
+        raise TypeError(f"model must be a CostModel, for its parameters, not {model!r:.80}")
     recipe = model.recipe() if model else {}
     protocol = Protocol(*counts, noise=noise, jobs=joblib.effective_n_jobs(n_jobs), **recipe)
     names = [name.removeprefix("shape.") for name in (by.split(",") if isinstance(by, str) else by)]
     histories = histories_of(read(runs))
+    check_tiles(histories, protocol.tiles)
+    if holdout == "kernel" and len(histories) == 1:
+        warn("the only kernel is held out, so these searches have nothing to learn from")
     curves = summarise(replayed(histories, histories, holdout, names, protocol))
     tries = range(1, k + 1)
     return pandas.DataFrame({"k": tries, **{n: curve.mean for n, curve in curves.items()}}, tries)
@@ -129,7 +152,8 @@ def evaluate(
 
 def read(runs: Any) -> Frame:
     """To learn from or to predict, runs need name no kernel and no target."""
-    present = {str(name).strip().lower() for name in getattr(runs, "columns", ())}
+    is_frame = isinstance(runs, pandas.DataFrame)
+    present = set(map(name_of, [*runs.columns, *runs.index.names])) if is_frame else set()
     return Frame(
         runs,
         Given(
@@ -138,8 +162,17 @@ def read(runs: Any) -> Frame:
     )
 
 
+def warn_of_merging(frame: Frame) -> None:
+    if names := frame.merged_by_ignoring():
+        warn(
+            f"rows that differ only in {', '.join(names):.200} count as repeats of one run; to "
+            "tell them apart, name a column shape.NAME or config.NAME"
+        )
+
+
 def histories_of(frame: Frame) -> dict[str, History]:
     """By kernel, those that something can be learned from. It is an error if there are none."""
+    warn_of_merging(frame)
     positions = collections.defaultdict(list)
     for at, problem in enumerate(frame.problems):
         if not problem.is_interpreted:

@@ -61,6 +61,8 @@ def test_a_frame_of_ones_own_is_the_same_as_its_csv(tmp_path):
         ({"seconds": [1, -1]}, "row 1: a run that passed needs a positive time"),
         ({"status": ["ok", "fine"]}, "row 1: status is 'fine'"),
         ({"kernel": ["k", None]}, "row 1: it names no kernel"),
+        ({"seconds": pandas.to_datetime([1, 2])}, "not durations"),
+        ({"target": None}, "give target=$"),
         ({"Seconds": [1, 2]}, "more than one column"),
     ],
 )
@@ -96,6 +98,44 @@ def test_the_estimator_is_the_model_that_searches_use(runs, tmp_path):
     assert importances.sum() == pytest.approx(1) and importances.is_monotonic_decreasing
 
 
+def test_a_row_is_predicted_the_same_alone(runs):
+    model, some = cm.CostModel().fit(runs), runs[::17].filter(regex=r"^(shape|config|target)")
+    alone = [model.predict(some[at : at + 1])[0] for at in range(len(some))]
+    assert alone == pytest.approx(model.predict(some)) and min(alone) < 0.9
+    with pytest.warns(cm.CostmodelWarning, match="learned from shape.m, which rows here lack"):
+        model.predict(some.drop(columns="shape.m"))
+
+
+def test_columns_that_are_left_out_are_named(runs, tmp_path):
+    plain = runs.filter(regex=r"^(shape\.m|config|seconds)")
+    indexed = cm.CostModel().fit(plain.set_index("shape.m"))
+    assert np.array_equal(indexed.predict(plain), cm.CostModel().fit(plain).predict(plain))
+    (misnamed := plain.rename(columns={"shape.m": "m"})).to_csv(tmp_path / "a.csv", index=False)
+    with pytest.warns(cm.CostmodelWarning, match="differ only in m count as repeats"):
+        cm.CostModel().fit(misnamed)
+    for source in misnamed, tmp_path / "a.csv":
+        with pytest.warns(cm.CostmodelWarning, match="ignored the columns m$"):
+            cm.import_runs(source, "k", "A100")
+
+
+def test_durations_a_described_target_and_edited_copies_are_kept(tmp_path):
+    frame = pandas.DataFrame({"config.t": [1, 2], "seconds": pandas.to_timedelta([1.5, 2], "us")})
+    cm.import_runs(frame, "k", cm.Target("Mine", cores=12))
+    assert [(r.seconds, r.problem.target.cores) for r in stored_runs()] == [
+        (1.5e-6, 12),
+        (2e-6, 12),
+    ]
+    both = pandas.concat([runs := cm.load_runs(), runs, runs.assign(seconds=1.0)])
+    assert cm.import_runs(both, store=tmp_path / "other.sqlite") == 4
+
+
+def test_a_shape_known_by_position_is_predicted_by_its_name(runs):
+    by_position = runs.rename(columns={"shape.m": "shape.key0"}).assign(context="{}")
+    named = runs[:2].assign(context=json.dumps({"labels": {"key0": "m"}}))
+    model = cm.CostModel().fit(pandas.concat([by_position, named]))
+    assert np.array_equal(model.predict(by_position), model.predict(runs.assign(context="{}")))
+
+
 def test_the_score_is_the_top_picks_fraction_of_the_best(runs):
     model = cm.CostModel().fit(runs)
     table = runs.assign(predicted=model.predict(runs), upside_down=1 / runs.seconds)
@@ -128,6 +168,9 @@ def test_mistakes_with_a_model_are_named(runs):
         (lambda: cm.CostModel().fit(runs[:1]), "no problem has runs of two configs"),
         (lambda: cm.CostModel().fit(runs.to_numpy()), "must be a pandas frame"),
         (lambda: cm.evaluate(runs, "rows"), "holdout must be"),
+        (lambda: cm.evaluate(runs, model="m.zip"), "must be a CostModel"),
+        (lambda: cm.evaluate(runs, model=cm.CostModel(tiles={"a": "b"})), "no kernel's PARAMETER"),
+        (lambda: cm.import_runs({"seconds": [1]}), "a frame or paths"),
     ]:
         with pytest.raises((TypeError, ValueError), match=cause):
             call()

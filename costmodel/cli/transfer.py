@@ -33,11 +33,10 @@ def import_files(
         elif not imported.format:
             print(f"{name}: skipped, as it holds no results")
         else:
-            skipped = "".join(f"; skipped {n:,} {what}" for what, n in imported.skipped.items())
-            notes = "".join(f"; {note}" for note in imported.notes)
+            notes = "".join(f"; {note}" for note in imported.left_out() + imported.notes)
             print(
                 f"{name}: {imported.format} with {len(imported.runs):,} runs, "
-                f"{count:,} of them new{skipped}{notes}"
+                f"{count:,} of them new{notes}"
             )
 
 

@@ -40,8 +40,9 @@ def folds(histories: Mapping[str, History], holdout: str, by: Sequence[str] = ()
             yield Fold(kernel, known, history.only(held))
     if is_empty:
         need = _NEEDS.get(holdout, "one kernel on shapes of two sizes")
+        hint = "; shapes that are no numbers count only if `by` names them" * (holdout == "shape")
         raise ValueError(
-            f"holding out a {holdout.replace('largest', 'shape')} takes runs of {need}"
+            f"holding out a {holdout.replace('largest', 'shape')} takes runs of {need}{hint}"
         )
 
 

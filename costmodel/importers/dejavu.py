@@ -5,12 +5,14 @@ import os
 import re
 from typing import Any
 
+from ..targets import Target
 from .imported import ImportedRuns
 from .json_text import folded
 from .triton_cache import add_timing, problem_for
 
+FORMAT = "triton-dejavu timings"
 _KERNEL = re.compile(r"(\w+)\W*$")
-_DEVICE = re.compile(r"(?:^|[/\\:])gpu_([^/\\]+)[/\\]")
+_DEVICE = re.compile(r"(?:^|[/\\:])gpu_([^/\\]+)(?=[/\\]([^/\\]*))")
 _FIELD = re.compile(r"(?:^|,)\s*([A-Za-z_]\w*)\s*:")
 _LONGEST_KEY = 10_000
 
@@ -20,13 +22,12 @@ def fits(data: dict[str, Any]) -> bool:
 
 
 def read(data: dict[str, Any], imported: ImportedRuns) -> None:
-    imported.format = "triton-dejavu timings"
+    imported.format = FORMAT
     timings, winners, names = data["timings"], data.get("cache") or {}, data.get("keys") or []
     if not (isinstance(timings, dict) and isinstance(winners, dict) and isinstance(names, list)):
         imported.refuse("'timings' and 'cache' must be objects, and 'keys' a list")
     kernel = found[1] if (found := _KERNEL.search(str(data["signature"]))) else ""
-    devices = _DEVICE.findall(os.path.abspath(imported.name))
-    target = devices[-1].replace("_", " ") if devices else ""
+    target = _device(imported.name, kernel)
     for text, results in timings.items():
         imported.place = f"key {text:.40}"
         problem = problem_for(imported, kernel, target, _key(text, imported), list(map(str, names)))
@@ -41,6 +42,14 @@ def read(data: dict[str, Any], imported: ImportedRuns) -> None:
             parts = _FIELD.split(str(result["config"]))
             fields = dict(zip(parts[1::2], map(str.strip, parts[2::2]), strict=True))
             add_timing(imported, problem, fields, times[0], "runtime_error")
+
+
+def _device(path: str, kernel: str) -> str:
+    """Its folder stands above the kernel's. Elsewhere, `gpu_runs` may be anyone's folder."""
+    for name, below in reversed(_DEVICE.findall(os.path.abspath(path))):
+        if below == kernel or Target(name.replace("_", " ")).kind == "gpu":
+            return name.replace("_", " ")
+    return ""
 
 
 def _key(text: str, imported: ImportedRuns) -> list[Any]:

@@ -13,6 +13,7 @@ from .sheet import Sheet
 
 _SHEET_FORMATS = (helion, autoheuristic, plain)
 _JSON_FORMATS = (kernel_tuner, triton_cache, dejavu, ktt, t4)
+_CACHES = (triton_cache.FORMAT, dejavu.FORMAT)
 _IN_A_FOLDER = re.compile(r"(.*\.autotune|all|cache)\.json(\.gz)?", re.I)
 _MOST_IN_A_FOLDER = 1_000_000  # files of any kind
 _BESIDE_A_LOG = r"\.(log|meta\.jsonl|sources\.csv)$"
@@ -34,8 +35,10 @@ def _read_file(path: StrPath, given: Given) -> list[ImportedRuns]:
             imports[-1].place_runs()
         except RecursionError:
             raise FileError(f"{document.name}: its values are nested too deeply") from None
-    for what in ("kernel", "target") if os.path.isdir(path) else ():
-        if len(names := sorted({one.own_name(what) for one in imports} - {None})) > 1:
+    # A cache holds many kernels, also when it is zipped.
+    cached = [one for one in imports if os.path.isdir(path) or one.format in _CACHES]
+    for what in "kernel", "target":
+        if len(names := sorted({one.own_name(what) for one in cached} - {None})) > 1:
             raise FileError(
                 f"{path}: --{what} would merge {names[0]!r} and {names[1]!r}; leave it out"
             )

@@ -13,10 +13,17 @@ import pandas
 from ..errors import STATUSES
 from ..store import Problem, Times
 from ..store.database import TIMES
-from ..store.export import seal, unprotect
+from ..store.export import EXTRA_COLUMNS, seal, unprotect
 from ..values import normalise
 from .imported import Given, ImportedRuns, keyword
 from .plain import PREFIX, without_context
+
+_PLAIN = ("kernel", "target", "seconds", "status", *EXTRA_COLUMNS)
+
+
+def name_of(heading: Any) -> str:
+    parts = PREFIX.fullmatch(str(heading).strip())
+    return f"{parts[1].lower()}.{parts[2]}" if parts else keyword(heading)
 
 
 class Frame:
@@ -30,11 +37,14 @@ class Frame:
         self.imported, self._rows = ImportedRuns("the frame", given or Given()), len(frame)
         self._columns: dict[str, Any] = {}
         for heading, column in frame.items():
-            parts = PREFIX.fullmatch(str(heading).strip())
-            name = f"{parts[1].lower()}.{parts[2]}" if parts else keyword(heading)
-            if self._columns.setdefault(name, column) is not column:
+            if self._columns.setdefault(name_of(heading), column) is not column:
                 self.imported.refuse(f"it has more than one column {heading!r}")
         self._labels = frame.index
+        for level, heading in enumerate(frame.index.names):
+            if heading is not None:
+                column = pandas.Series(frame.index.get_level_values(level))
+                self._columns.setdefault(name_of(heading), column)
+        self.ignored = [n for n in self._columns if n not in _PLAIN and not PREFIX.fullmatch(n)]
         if not self._rows:
             self.imported.refuse("it has no rows")
         if not (parameters := self._named("config.")):
@@ -69,6 +79,16 @@ class Frame:
             table,
         )
 
+    def merged_by_ignoring(self) -> list[str]:
+        """The ignored columns that tell apart rows which otherwise count as repeats."""
+        pair = self.problem * len(self.configs) + self.config
+        return [
+            name
+            for name in self.ignored
+            if self._columns[name].map(repr).groupby(pair).nunique().max() > 1
+            and self._columns[name].map(repr).nunique() < self._rows
+        ]
+
     def as_runs(self) -> ImportedRuns:
         """Each has the id that it has in a store or a CSV, so none is stored twice."""
         names = "error", "disturbed", "id", "created", "details"
@@ -84,13 +104,18 @@ class Frame:
                 rest |= {"id": own, **_moment(created)}
             outcome = status, seconds, error and str(error), bare[self.problem[row]]
             self.imported.add(problem, config, *outcome, **rest)
+        self.imported.ignored += self.ignored
         return self.imported
 
     @functools.cached_property
     def _times(self) -> np.ndarray:
         if "seconds" not in self._columns:
             self.imported.refuse("it has no column 'seconds'")
-        numbers = pandas.to_numeric(given := self._columns["seconds"], errors="coerce")
+        if (given := self._columns["seconds"]).dtype.kind == "m":
+            given = given / pandas.Timedelta(seconds=1)
+        elif given.dtype.kind in "Mbc":
+            self.imported.refuse(f"seconds holds {given.dtype}, not durations")
+        numbers = pandas.to_numeric(given, errors="coerce")
         is_text = numbers.isna().to_numpy() & np.array([c is not None for c in _plain(given)])
         for row in np.flatnonzero(is_text)[:1]:
             self._refuse(row, f"seconds is {given.iloc[row]!r:.60}, not a number")

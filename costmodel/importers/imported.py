@@ -25,6 +25,7 @@ class Given:
     shape: dict[str, Any] = field(default_factory=dict)
     # The parameters and dimensions in the store, for files whose letter case has been changed.
     spellings: Iterable[str] = ()
+    properties: Mapping[str, Any] = field(default_factory=dict)  # of the target
 
 
 class ImportedRuns:
@@ -39,11 +40,18 @@ class ImportedRuns:
         self._repeats: collections.Counter[bytes] = collections.Counter()
         self._own_names: dict[str, Any] = {}
         self.notes: list[str] = []
+        self.ignored: list[str] = []  # columns
+        self._outcomes: dict[str, tuple[str, float | None]] = {}  # by id
         self._anonymous: dict[str, Problem] = {}
         self._unplaced: dict[str, list[tuple[Any, ...]]] = {}
 
     def refuse(self, cause: str) -> NoReturn:
         raise FileError(f"{', '.join(filter(None, [self.name, self.place]))}: {cause}")
+
+    def left_out(self) -> list[str]:
+        skipped = [f"skipped {count:,} {what}" for what, count in self.skipped.items()]
+        ignored = f"ignored the columns {', '.join(self.ignored):.200}"
+        return skipped + [ignored] * bool(self.ignored)
 
     def problem(
         self,
@@ -57,7 +65,7 @@ class ImportedRuns:
             properties = None
         names = self._named("kernel", kernel), self._named("target", target)
         try:
-            device = Target(names[1], **(properties or {}))
+            device = Target(names[1], **{**(properties or {}), **self.given.properties})
         except (TypeError, ValueError) as error:
             self.refuse(f"the target's properties are not valid: {error}")
         for name in self.given.shape.keys() & shape.keys():
@@ -81,7 +89,9 @@ class ImportedRuns:
         elif seconds is None or not 0 < seconds < math.inf:
             found = "none" if seconds is None else seconds
             self.refuse(f"a run that passed needs a positive time, but it has {found}")
-        if "id" not in rest:
+        # A copy of a row, given another outcome, is another run.
+        outcome = status, seconds
+        if "id" not in rest or self._outcomes.setdefault(rest["id"], outcome) != outcome:
             # Twelve digits survive a spreadsheet. Equal rows in one file all count.
             text = f"{(known_as or problem).key} {to_json(config)} {status} {seconds or 0:.11e}"
             content = xxhash.xxh3_128_digest(text.encode())

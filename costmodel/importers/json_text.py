@@ -9,6 +9,7 @@ from .imported import ImportedRuns, keyword
 
 _START = re.compile(r"\A(?:[^{\r\n]{0,200}[\r\n]+){0,10}?[ \t]*(?=\{)")
 _CACHE = re.compile(r'"cache"\s*:\s*\{', re.I)
+_HEADER = re.compile(r'"tune.?params', re.I)
 _ENTRY = re.compile(r'\s*,?\s*("(?:[^"\\]|\\.)*")\s*:\s*')
 
 
@@ -22,7 +23,7 @@ def parse_json(document: Document, imported: ImportedRuns) -> dict[str, Any] | N
         try:
             data, end = json.JSONDecoder().raw_decode(text, start.end())
         except json.JSONDecodeError:
-            if not (cache := _CACHE.search(text)):
+            if not (cache := _CACHE.search(text)) or not _HEADER.search(text, 0, cache.start()):
                 raise
             return _interrupted(text, start.end(), cache.end(), imported)
         if rest := text[end:].strip():

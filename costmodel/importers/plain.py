@@ -82,8 +82,7 @@ class _Reader:
             and not any(p.context for p in problems.values())
         ):
             self._ignored.append(sheet.header[at["context"]])
-        if self._ignored:
-            imported.notes.append(f"ignored the columns {', '.join(self._ignored):.200}")
+        imported.ignored += self._ignored
 
     def _named(self, prefix: str) -> dict[str, int]:
         spellings = {name.lower(): name for name in self._imported.given.spellings}

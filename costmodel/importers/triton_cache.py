@@ -13,6 +13,7 @@ from ..values import normalise, normalise_fields
 from .imported import ImportedRuns
 from .json_text import as_number, folded
 
+FORMAT = "Triton autotune cache"
 _FILE = re.compile(r"(\w+)\.autotune\b[^/\\:]*$", re.I)
 _LAUNCH_OPTIONS = ("num_warps", "num_ctas", "num_stages", "maxnreg")
 # Some releases gave every config these, and 0 switches them off.
@@ -30,7 +31,7 @@ def fits(data: dict[str, Any]) -> bool:
 
 
 def read(data: dict[str, Any], imported: ImportedRuns) -> None:
-    imported.format = "Triton autotune cache"
+    imported.format = FORMAT
     if not isinstance(data.get("key"), list) or not isinstance(data["configs_timings"], list):
         imported.refuse("'key' and 'configs_timings' must be lists")
     kernel = found[1] if (found := _FILE.search(imported.name)) else ""

@@ -1,6 +1,7 @@
 """What the runs of one kernel say about a new problem: trees over all, and the nearest ones."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -8,9 +9,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ..columns import Table
+from ..columns import ABSENT, Table
 from ..features import Extractor, Recipe, Rows, plain
-from ..labels import relabelled
+from ..labels import labelled, relabelled
 from ..store import Problem
 from .base import Prediction
 from .history import History
@@ -55,22 +56,24 @@ class KernelModel:
         return cls(recipe, trees, history, extractors, settings)
 
     def overlap(self, candidates: Table) -> float:
-        """The share of the candidates' varied parameters that the runs have too."""
+        """The share of the candidates' varied parameters that the runs have too; else of all."""
         known = set(map(_folded, self.history.configs.columns))
         varied = [name for name, column in candidates.columns.items() if column.varies]
-        return sum(_folded(name) in known for name in varied) / max(len(varied), 1)
+        names = varied or list(candidates.columns)
+        return sum(_folded(name) in known for name in names) / max(len(names), 1)
+
+    def lacking(self, candidates: Table, problem: Problem) -> list[str]:
+        """The columns that these lack, though every run had them and they varied."""
+        parameters = _respelt(candidates.columns, self.history.configs.columns)
+        given = {"config": parameters.keys(), "shape": self._shape_of(problem).keys()}
+        return [f"{kind}.{name}" for kind, name in self._needed if name not in given[kind]]
 
     def predict(self, candidates: Table, problem: Problem) -> Prediction:
         settings = self.settings
         columns = _respelt(candidates.columns, self.history.configs.columns)
         table = Table(dict(sorted(columns.items())), candidates.rows)
-        shape, known = problem.shape, self.history.dimensions
-        if not shape.keys() <= known:
-            shape = max(
-                shape, relabelled(shape, self.history.labels), key=lambda s: len(known & {*s})
-            )
         context = {name: value for name, value in problem.context.items() if name != "labels"}
-        problem = dataclasses.replace(problem, shape=_respelt(shape, known), context=context)
+        problem = dataclasses.replace(problem, shape=self._shape_of(problem), context=context)
         rows = Rows(table, [problem.shape], [problem.target], np.zeros(1, int))
         predicted = self.trees.predict(self.recipe.features(rows, self.extractors), table.rows)
 
@@ -97,6 +100,24 @@ class KernelModel:
         deviation = math.sqrt(settings.least_deviation**2 * (1 + nearest) + scatter + unknown)
         about = self.is_own, True, self.history.values, False, float(distances.min(initial=np.inf))
         return Prediction(mean, deviation, scenarios, shares, *about)
+
+    @functools.cached_property
+    def _needed(self) -> list[tuple[str, str]]:
+        shapes = Table.of([problem.shape for problem in self.history.problems])
+        return [
+            (kind, name)
+            for kind, table in (("shape", shapes), ("config", self.history.configs))
+            for name, column in table.columns.items()
+            if column.varies and ABSENT not in column.codes
+        ]
+
+    def _shape_of(self, problem: Problem) -> dict[str, Any]:
+        """Under the labels and spellings that the runs have."""
+        shape, known = problem.shape, self.history.dimensions
+        if not shape.keys() <= known:
+            other = labelled(relabelled(shape, {}), self.history.labels)
+            shape = max(shape, other, key=lambda one: len(known & {*one}))
+        return _respelt(shape, known)
 
     def _neighbours(self, problem: Problem) -> list[tuple[float, History, int]]:
         """The nearest problems' distances, and where their runs are."""

@@ -8,12 +8,8 @@ from typing import Any, NoReturn
 
 Scope = Mapping[str, Any]  # "config", and "shape" and "target" if they are needed
 _Value = Callable[[Scope], Any]
-_LONGEST, _MOST_BITS = 10_000, 4096
+_LONGEST, _MOST_BITS, _LONGEST_RANGE = 10_000, 4096, 100_000
 _KNOWN = ("shape", "target")
-_FUNCTIONS: dict[str, Callable[..., Any]] = {
-    **{f.__name__: f for f in (abs, min, max, int, float, bool, round, len, all, any)},
-    **{f.__name__: f for f in (math.ceil, math.floor, math.sqrt, math.log, math.log2, math.gcd)},
-}
 
 
 def _bounded(combine: Callable[[Any, Any], Any], bits: Callable[[Any, Any], float]) -> Any:
@@ -27,6 +23,12 @@ def _bounded(combine: Callable[[Any, Any], Any], bits: Callable[[Any, Any], floa
         return combine(left, right)
 
     return checked
+
+
+def _range(*limits: int) -> range:
+    if (made := range(*limits))[_LONGEST_RANGE:]:
+        raise OverflowError(f"a range has over {_LONGEST_RANGE:,} numbers")
+    return made
 
 
 _OPERATORS: dict[type, Callable[..., Any]] = {
@@ -57,6 +59,12 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.In: lambda item, items: item in items,
     ast.NotIn: lambda item, items: item not in items,
 }
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    **{f.__name__: f for f in (abs, min, max, sum, int, float, bool, round, len, all, any, set)},
+    **{f.__name__: f for f in (math.ceil, math.floor, math.sqrt, math.log, math.log2, math.gcd)},
+    "pow": _OPERATORS[ast.Pow],
+    "range": _range,
+}
 
 
 class _Absent(Exception):
@@ -64,7 +72,7 @@ class _Absent(Exception):
 
 
 class Restriction:
-    """A test of a config. One that lacks a parameter which the text gets to is allowed."""
+    """A test of a config. It allows one that lacks a parameter on which the answer depends."""
 
     def __init__(self, text: str, parameters: Collection[str]) -> None:
         self._text, self._parameters = text.strip(), tuple(parameters)
@@ -72,11 +80,9 @@ class Restriction:
         if len(text) > _LONGEST:
             self._refuse(f"is longer than the limit of {_LONGEST:,} characters")
         try:
-            self._value = self._parsed(ast.parse(f"({self._text}\n)", mode="eval").body)
+            self._value = self._parsed(self._expression())
         except (SyntaxError, RecursionError, MemoryError) as error:
             self._refuse(f"is no expression ({getattr(error, 'msg', 'it is nested too deeply')})")
-        if not self._text:
-            self._refuse("is empty")
 
     def __call__(self, config: Any, **known: Any) -> bool:
         try:
@@ -86,6 +92,14 @@ class Restriction:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Restriction, (self._text, self._parameters)
+
+    def _expression(self) -> ast.expr:
+        match ast.parse(f"[{self._text}\n]", mode="eval").body:  # so that it may span lines
+            case ast.List([]):
+                self._refuse("is empty")
+            case ast.List([one]) if not isinstance(one, ast.Tuple | ast.List | ast.Set):
+                return one
+        self._refuse("is not one test; join tests with `and`, or give a list of texts")
 
     def _parsed(self, node: ast.expr) -> _Value:
         match node:
@@ -108,7 +122,9 @@ class Restriction:
                 return self._applied(operator.getitem, [items, index])
             case ast.Tuple(items):
                 return self._applied(lambda *values: values, items)
-            case ast.List(items) | ast.Set(items):
+            case ast.Set(items):
+                return self._applied(lambda *values: set(values), items)
+            case ast.List(items):
                 return self._applied(lambda *values: list(values), items)
             case ast.Call(callee, args, []) if function := _function(callee):
                 return self._applied(function, args)
@@ -154,9 +170,15 @@ def _function(node: ast.expr) -> Callable[..., Any] | None:
 
 
 def _first(parts: list[_Value], scope: Scope, wanted: bool) -> Any:
+    is_open = False
     for part in parts:
-        if bool(value := part(scope)) is wanted:
-            break
+        try:
+            if bool(value := part(scope)) is wanted:
+                return value
+        except _Absent:  # a later part may still decide
+            is_open = True
+    if is_open:
+        raise _Absent
     return value
 
 

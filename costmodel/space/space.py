@@ -63,9 +63,13 @@ class Space:
             return self._with({}, [Constraint(text, reason or test.strip(), kind, text.needs)])
         if not callable(test):
             raise TypeError(f"a constraint must be a function of the config, or text, not {test!r}")
-        names = list(inspect.signature(test).parameters)
+        signature = inspect.signature(test).parameters
+        names = list(signature)
         needs = tuple(name for name in ("shape", "target") if name in names)
-        if names and names[0] in needs:
+        wanted = [n for n, p in signature.items() if p.default is p.empty and n not in needs]
+        if len(wanted) > 1 and set(wanted) <= set(self.definition.product.names):
+            test = functools.partial(_by_parameters, test, wanted)
+        elif names and names[0] in needs:
             own = next((name for name in names if name not in needs), None)
             test = functools.partial(_by_keywords, test, own)
         reason = reason or f"constraint {len(self.definition.constraints) + 1}"
@@ -174,6 +178,12 @@ def space_of(definition: Definition, kind: type[Space] = Space) -> Space:
 def _by_keywords(test: Callable[..., Any], name: str | None, config: Config, **known: Any) -> Any:
     """For a test that takes the config after the shape or target, or not at all."""
     return test(**known, **{name: config} if name else {})
+
+
+def _by_parameters(test: Callable[..., Any], names: list[str], config: Config, **known: Any) -> Any:
+    """For a test in Kernel Tuner's style, such as `lambda x, y: x * y <= 64`."""
+    is_absent = any(name not in config for name in names)
+    return is_absent or test(**known, **{name: config[name] for name in names})
 
 
 def distinct_values(name: str, values: Iterable[Any]) -> list[Any]:

@@ -55,6 +55,7 @@ def test_what_a_cache_does_not_say_must_be_given(cache, tmp_path):
     shutil.rmtree(cache / "C")
     assert "give --target" in command("import", cache)[0]
     assert cm.import_runs(shutil.make_archive(tmp_path / "all", "zip", cache), target="H100") == 7
+    assert "would merge" in command("import", tmp_path / "all.zip", "--target=T4", "--kernel=k")[0]
 
 
 def test_dejavu_with_every_config_or_only_winners(tmp_path):
@@ -82,6 +83,12 @@ def test_dejavu_with_every_config_or_only_winners(tmp_path):
     problem = runs[0].problem
     assert (problem.kernel, problem.shape) == ("mm", {"M": 64, "dtype": "float16"})
     assert problem.target == cm.Target("A100-SXM4-80GB")
+
+    (elsewhere := tmp_path / "gpu_runs").mkdir()
+    assert "give --target" in command("import", shutil.copy(folder / "all.json", elsewhere))[0]
+    text = json.dumps(about | {"cache": {}, "timings": {key: results}}, indent=1)
+    (elsewhere / "all.json").write_text(cut := text[:-30])
+    assert f"line {len(cut.splitlines())}:" in command("import", elsewhere)[0]
 
 
 def test_ktt(tmp_path):

@@ -21,6 +21,9 @@ SPACE = cm.Space(x=[1, 2, 16, 32], y=[0, 1, 4], kind=["row", "column"], tile=[[8
             "(x if y else -x) & 16 or tile[0] == 2 and tile != [8, 4]",
             lambda c: (c.x if c.y else -c.x) & 16 or c.tile[0] == 2,
         ),
+        ("len({x, y, 1}) == 3  # all differ", lambda c: 1 != c.x != c.y != 1),
+        ("sum([pow(x, 2), y]) in range(2, 6)", lambda c: 2 <= c.x**2 + c.y < 6),
+        (lambda y, x: x * y <= 4, lambda c: c.x * c.y <= 4),
         (
             ["x > 1", "y > 0", lambda c: c.kind == "row"],
             lambda c: c.x > 1 and c.y and c.kind == "row",
@@ -36,6 +39,9 @@ def test_text_may_read_the_shape_and_the_target_and_skips_an_absent_parameter():
     assert {c.x for c in cm.Search(space, shape={"n": 48}, target="A100").ask(99)} == {1, 2, 16}
     branching = cm.Space(on=[0, 1], depth=[1, 2]).when("depth", "on", 1).require("depth > 1")
     assert list(branching) == [{"on": 0}, {"on": 1, "depth": 2}]
+    either = cm.Space(on=[0, 1], depth=[1, 2]).when("depth", "on", 1)
+    for text in "depth > 1 and on", "on and depth > 1":
+        assert list(either.require(text)) == [{"on": 1, "depth": 2}]
 
 
 @pytest.mark.parametrize(
@@ -44,6 +50,10 @@ def test_text_may_read_the_shape_and_the_target_and_skips_an_absent_parameter():
         ("z > 1", "names 'z'; the parameters are x, y"),
         ("x = 1", "no expression"),
         ("", "empty"),
+        ("# nothing", "empty"),
+        ("x > 1) or (y > 1", "no expression"),
+        ("x > 1, y > 1", "not one test"),
+        ("sum(range(10 ** 30))", "100,000 numbers"),
         ("open('made', 'w')", "give a function"),
         ("x.__class__", "give a function"),
         ("target.__dict__", "give a function"),
