@@ -60,6 +60,26 @@ def test_a_float64_is_rounded_once():
     check({"x.astype(ct.float8_e4m3fn).astype(ct.float32)": np.float32([18, 16, 18, 20])}, x=x)
 
 
+def test_constants_in_tfloat32_are_rounded():
+    text = "ct.astile((1 + 2**-12, 1 + 2**-10), dtype=ct.tfloat32).astype(ct.float32)"
+    check({text: np.float32([1, 1 + 2**-10])})
+
+
+def test_a_signalling_nan_stays_a_nan():
+    x = np.uint32([0x7F800001, 0xFF800001]).view(np.float32)
+    cast = "ct.astype(x, ct.{}, rounding_mode=ct.RoundingMode.RZ)"
+    assert_same_bits({cast.format(np.dtype(d).name): x.astype(d) for d in ("f2", bfloat16)}, x=x)
+
+
+def test_scales_are_padded_with_the_byte_zero():
+    x = np.float32([2, 4]).astype(small("float8_e8m0fnu"))
+    loads = [
+        "ct.load(x_, 0, 4, padding_mode=ct.PaddingMode.ZERO)",
+        "ct.gather(x_, ct.arange(4, dtype=ct.int32))",
+    ]
+    check({f"ct.pack_to_bytes({load})": np.uint8([128, 129, 0, 0]) for load in loads}, x=x)
+
+
 def test_scales_are_powers_of_two():
     x = np.float32([1, 1.5, 3.9, 4, 2.0**-127, 0, 2e38, np.nan])
     cast = "ct.astype(x, ct.float8_e8m0fnu, rounding_mode=ct.RoundingMode.{}).astype(ct.float32)"

@@ -6,10 +6,11 @@ import functools
 import json
 import os
 import platform
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from ...arrays import is_array, members_of
 from ...cache import keep
 from ...targets import cpu
 from ...values import digest
@@ -83,10 +84,8 @@ class CpuBackend(TileBackend):
         return functools.partial(prepared.run, packed, alive)
 
     def _binary(self, kernel: Any, args: Sequence[Any]) -> bytes:
-        key = (
-            kernel,
-            repr(signature.for_cpu(kernel, signature.without_data(tuple(args))).parameters),
-        )
+        parameters = signature.for_cpu(kernel, signature.without_data(tuple(args))).parameters
+        key = (kernel, repr(parameters), *_classes_in(args))
         return _binaries.get(key) or _keep(
             _binaries, key, self.build(kernel, args, InlineBuilder())
         )
@@ -108,6 +107,14 @@ class _Prepared:
             if status < 0:
                 raise MemoryError("there is no memory left for a block's tiles")
             raise RuntimeError(self._failures[status - 1])
+
+
+def _classes_in(values: Sequence[Any]) -> Iterator[type]:
+    """A signature's text has only their names, which two dataclasses or enums may share."""
+    for value in values:
+        if not is_array(value) and not isinstance(value, list):
+            yield type(value)
+            yield from _classes_in(members_of(value) or ())
 
 
 def _translate(kernel: Any, arguments: Sequence[Any]) -> bytes:

@@ -81,13 +81,16 @@ def to_array(dtype: str, text: str) -> str:
 
 
 def literal(value: float, dtype: str) -> str:
+    """A constant expression. cuda-tile has already rounded a kernel's own values to their type."""
     if dtype not in FLOATS:
         return f"(({ctype(dtype)}){int(bool(value) if dtype == 'bool' else value) % 2**64}ull)"
+    if dtype == "float8_e8m0fnu" and value == 0:
+        value = 2.0**-127  # it has no zero, and this is what the byte 0 means
     if dtype != "float64":
         with np.errstate(over="ignore"):
             value = float(np.array(value, float).astype(dtype_named(dtype.removeprefix("t"))))
     text = float(value).hex() if math.isfinite(value) else str(value).upper()
-    return f"(({ctype(dtype)}){_rounded(dtype, text.replace('INF', 'INFINITY'), 'tfloat32')})"
+    return f"(({ctype(dtype)}){text.replace('INF', 'INFINITY')})"
 
 
 def apply(op: Op, operands: Sequence[str]) -> str:
@@ -142,8 +145,8 @@ def _directed(op: Op, operands: Sequence[str]) -> str:
     return f"{flush}((float)directed({text}, {mode}, {fraction}, {lowest}, {largest}))"
 
 
-def _rounded(dtype: str, text: str, *only: str) -> str:
-    return f"round_{dtype}({text})" if dtype in (only or _NARROW) else text
+def _rounded(dtype: str, text: str) -> str:
+    return f"round_{dtype}({text})" if dtype in _NARROW else text
 
 
 def _cast(source: str, dtype: str, text: str) -> str:

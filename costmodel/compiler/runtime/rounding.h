@@ -67,7 +67,8 @@ enum { RZ, RM, RP, RA };
 
 /* To `fraction` bits, with no exponent below `lowest` and no finite size above `largest`. */
 static inline double directed(double x, int mode, int fraction, int lowest, double largest) {
-    if (x == 0 || !isfinite(x)) return x;
+    if (x != x) return NAN; /* a quiet one, whose upper bits alone are still a NaN */
+    if (x == 0 || isinf(x)) return x;
     double step = ldexp(1, MAX(ilogb(x), lowest) - fraction), steps = fabs(x) / step;
     int is_outward = mode == (x > 0 ? RP : RM);
     double size = step * (mode == RA ? round(steps) : is_outward ? ceil(steps) : floor(steps));
