@@ -4,10 +4,11 @@ import builtins
 import dataclasses
 import statistics
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from typing import Any
 
 from .backends.cutile import CuTileKernel, adapter, on_cpu
+from .backends.cutile.protocol import as_grid
 from .errors import TuningError
 from .measure.checker import UNCHECKED
 from .measure.trial import Trial
@@ -21,7 +22,7 @@ _NO_LIMIT_S = 1e6
 def cutile_on_cpu() -> AbstractContextManager[None]:
     """Within it, `ct.launch` and cuda.tile.tune run host arrays on the CPU, whatever the stream.
 
-    GPU arrays go where they went before. With no GPU, torch's streams and events get stand-ins.
+    GPU arrays go where they went before. With no GPU, parts of `torch.cuda` get stand-ins.
     It holds for the whole process, but not for a name that was imported from cuda.tile before.
     """
     return on_cpu.redirected(exhaustive_search)
@@ -52,9 +53,13 @@ def exhaustive_search(
         raise ValueError("Search space is empty.")
 
     def factory(config: Any) -> CuTileKernel:
+        grid = grid_fn(config)
+        # Doing nothing is quickest, and by default no check of outputs would tell.
+        if 0 in as_grid(grid) and any(_has_blocks(grid_fn, other) for other in search_space):
+            raise ValueError(f"the grid {grid} has no blocks, while other configs have some")
         return CuTileKernel(
             kernel if isinstance(kernel, ct.kernel) else kernel(config),
-            grid=grid_fn(config),
+            grid=grid,
             args=args_fn(config),
             hints=hints_fn(config) if hints_fn else None,
         )
@@ -95,6 +100,12 @@ def exhaustive_search(
     if not quiet:
         print(outcome)
     return outcome
+
+
+def _has_blocks(grid_fn: Callable[[Any], tuple[int, ...]], config: Any) -> bool:
+    with suppress(Exception):  # that config's own trial reports it
+        return 0 not in as_grid(grid_fn(config))
+    return False
 
 
 def _measurement(trial: Trial) -> Any:

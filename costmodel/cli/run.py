@@ -1,9 +1,11 @@
 """`costmodel run`."""
 
+import atexit
+import contextlib
 import runpy
 import sys
-import traceback
 from pathlib import Path
+from types import ModuleType
 from typing import Annotated
 
 import typer
@@ -19,19 +21,28 @@ def run(
     """Run a cuTile program as it is. Its kernels run on the CPU where its arrays are there."""
     from ..exhaustive import cutile_on_cpu
 
-    if not is_module and not Path(script).exists():
+    if not is_module and not Path(script).is_file():
         raise ValueError(f"there is no script {script}")
     sys.argv = [script, *(args or ())]
     sys.path.insert(0, str(Path.cwd() if is_module else Path(script).resolve().parent))
-    with cutile_on_cpu():
-        try:
-            if is_module:
-                runpy.run_module(script, run_name="__main__", alter_sys=True)
-            else:
-                runpy.run_path(script, run_name="__main__")
-        except Exception as error:  # as Python would show it, and not as one of ours
-            frames = error.__traceback__
-            while frames and frames.tb_frame.f_globals.get("__name__") in (__name__, "runpy"):
-                frames = frames.tb_next
-            traceback.print_exception(error.with_traceback(frames))
-            sys.exit(1)
+    until_exit = contextlib.ExitStack()  # a program's threads and exit handlers outlive its script
+    until_exit.enter_context(cutile_on_cpu())
+    atexit.register(until_exit.close)
+    try:
+        if is_module:
+            runpy.run_module(script, run_name="__main__", alter_sys=True)
+        else:
+            _run_as_main(Path(script).absolute())
+    except Exception as error:  # as Python would show it, and not as one of ours
+        frames = error.__traceback__
+        while frames and frames.tb_frame.f_globals.get("__name__") in (__name__, "runpy"):
+            frames = frames.tb_next
+        sys.excepthook(type(error), error.with_traceback(frames), frames)
+        sys.exit(1)
+
+
+def _run_as_main(path: Path) -> None:
+    """`runpy` would take `__main__` back at the script's end, while its threads still pickle."""
+    main = sys.modules["__main__"] = ModuleType("__main__")
+    main.__file__ = str(path)
+    exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(main))

@@ -28,7 +28,8 @@ class RooflineModel:
     def predict(self, candidates: Table, problem: Problem) -> Prediction | None:
         def score(structure: Structure) -> np.ndarray:
             if problem.target.kind == "cpu":
-                speed = 1 / roofline.cycles(structure, problem.target)
+                cycles = roofline.cycles(structure, problem.target)
+                speed = 1 / np.where(structure["blocks"] == 0, np.inf, cycles)
             else:
                 found = estimate(demands_of(structure, machine_of(problem.target)), Costs())
                 speed = found.speed * found.fits + 0 * structure["likely_steps"]

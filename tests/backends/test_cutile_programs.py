@@ -1,5 +1,7 @@
 """Programs that were written for a GPU, on the CPU as they are."""
 
+import dataclasses
+import os
 import re
 import subprocess
 import sys
@@ -43,6 +45,27 @@ if __name__ == "__main__":
     print(sys.argv[1:])
     raise ValueError("the script's own")
 """
+LINGERING = """
+import atexit, os, pickle, sys, threading
+import cuda.tile as ct
+import numpy as np
+
+os.chdir("/")
+
+@ct.kernel
+def double(x):
+    ct.store(x, ct.bid(0), 2 * ct.load(x, ct.bid(0), 4))
+
+def work():
+    ct.launch(None, (1,), double, (x,))
+    print(x[0], pickle.loads(pickle.dumps(work)) is work)
+
+x = np.ones(4, np.float32)
+atexit.register(work)
+threading.Thread(target=lambda: (threading.main_thread().join(), work())).start()
+sys.excepthook = lambda kind, *_: print(kind.__name__)
+raise KeyError
+"""
 
 
 @ct.kernel
@@ -60,6 +83,60 @@ def test_a_script_runs_with_no_edit(tmp_path):
     assert done.stdout.endswith("['--help', '-m', 'x']\n"), done.stderr
     assert done.returncode == 1 and done.stderr.endswith("ValueError: the script's own\n")
     assert "runpy" not in done.stderr
+
+
+def test_a_script_is_served_until_its_process_ends(tmp_path):
+    (tmp_path / "program.py").write_text(LINGERING)
+    line = [
+        sys.executable,
+        "-m",
+        "costmodel",
+        "run",
+        os.path.relpath(tmp_path / "program.py", ROOT),
+    ]
+    done = subprocess.run(line, cwd=ROOT, capture_output=True, text=True)
+    assert (done.stdout, done.stderr) == ("KeyError\n2.0 True\n4.0 True\n", "")
+
+
+def test_a_program_may_ask_torch_about_its_device():
+    torch = pytest.importorskip("torch")
+    if torch.cuda.is_available():
+        pytest.skip("a GPU needs no stand-ins")
+    with cm.cutile_on_cpu():
+        torch.cuda.set_device(index := torch.cuda.current_device())
+        torch.cuda.set_stream(stream := torch.cuda.Stream())
+        with torch.cuda.device(index), torch.cuda.stream(stream=stream):
+            start, end = stream.record_event(), stream.record_event(torch.cuda.Event())
+        assert start.elapsed_time(end) > 0 and not torch.cuda.is_current_stream_capturing()
+        about = torch.cuda.get_device_properties(index)
+        assert torch.cuda.get_device_capability() == (about.major, about.minor)
+        assert about.multi_processor_count // 16 >= 1 and about.total_memory > 2**20
+    with pytest.raises((AssertionError, RuntimeError)):
+        torch.cuda.current_device()
+
+
+def test_two_classes_of_one_name_share_no_build():
+    @ct.kernel
+    def fill(x, pair):
+        ct.store(x, 0, ct.full(4, pair.a, ct.float32))
+
+    x = np.zeros(4, np.float32)
+    for fields, expected in (("ab", 1), ("ba", 2)):
+        pair = dataclasses.make_dataclass("Pair", list(fields), frozen=True)(1.0, 2.0)
+        cm.launch(1, fill, (x, pair))
+        assert (x == expected).all()
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_a_grid_with_no_blocks_wins_only_where_all_are_so():
+    def search(blocks):
+        args = (np.ones(16, np.float32),)
+        return cm.exhaustive_search(
+            [1, 2, 4, 8], None, lambda n: (blocks // n,), double, lambda n: args
+        )
+
+    assert [(config, "no blocks" in text) for config, _, text in search(4).failures] == [(8, True)]
+    assert len(search(0).successes) == 4
 
 
 def test_it_holds_until_the_last_block_ends():

@@ -5,16 +5,14 @@ import functools
 import importlib.util
 import sys
 import threading
-import time
 from collections.abc import Callable, Iterator, Sequence
 from importlib.machinery import ModuleSpec
-from types import SimpleNamespace
 from typing import Any
 
 from ... import cuda
 from ...arrays import arrays_in, layout_of, members_of
 from ...targets import cpu
-from . import adapter, dispatch
+from . import adapter, dispatch, stand_ins
 from .protocol import as_grid
 
 _lock, _users, _patches = threading.Lock(), list[None](), contextlib.ExitStack()
@@ -39,6 +37,7 @@ def redirected(search: Callable[..., Any]) -> Iterator[None]:
 def _install(search: Callable[..., Any]) -> None:
     ct = adapter.tile()
     importlib.import_module("cuda.tile.tune")
+    cpu.usable_cores()  # it imports joblib, which fails once the main thread has ended
     on_gpu, tune_on_gpu = ct.launch, ct.tune.exhaustive_search
 
     @functools.wraps(on_gpu)
@@ -70,7 +69,7 @@ def _install(search: Callable[..., Any]) -> None:
     _patch(ct, "launch", launch)
     _patch(ct.tune, "exhaustive_search", exhaustive_search)
     if "torch" in sys.modules:
-        _stand_in_for_streams(sys.modules["torch"])
+        _stand_in_for_cuda(sys.modules["torch"])
     else:
         sys.meta_path.insert(0, watch := _WatchForTorch())
         _patches.callback(sys.meta_path.remove, watch)
@@ -132,51 +131,10 @@ class _WatchForTorch:
 
 def _import_torch(run: Callable[[Any], None], torch: Any) -> None:
     run(torch)
-    _stand_in_for_streams(torch)
+    _stand_in_for_cuda(torch)
 
 
-def _stand_in_for_streams(torch: Any) -> None:
-    """With no GPU, asking for a stream raises. On the CPU, all work has ended on return."""
-    if torch.cuda.is_available():
-        return
-
-    def nothing(*_: Any, **__: Any) -> None:
-        return None
-
-    class Stream(torch.Stream):
-        """It has no work to wait for."""
-
-        cuda_stream = 0
-        synchronize = wait_stream = wait_event = __exit__ = nothing
-
-        def __new__(cls, *_: Any, **__: Any) -> Any:
-            return super().__new__(cls, "cpu")
-
-        def __enter__(self) -> Any:
-            return self
-
-    class Event(torch.Event):
-        """It reads the host's clock."""
-
-        synchronize = wait = nothing
-
-        def __new__(cls, *_: Any, **__: Any) -> Any:
-            return super().__new__(cls, "cpu")
-
-        def record(self, stream: Any = None) -> None:
-            self.seconds = time.perf_counter()
-
-        def elapsed_time(self, later: Any) -> float:
-            return float(1e3 * (later.seconds - self.seconds))
-
-    stream, about = Stream(), SimpleNamespace(name="CPU", multi_processor_count=cpu.usable_cores())
-    stand_ins = {
-        "Stream": Stream,
-        "Event": Event,
-        "synchronize": nothing,
-        "stream": contextlib.nullcontext,
-        "get_device_properties": lambda device=None: about,
-        **dict.fromkeys(["current_stream", "default_stream"], lambda device=None: stream),
-    }
-    for name, value in stand_ins.items():
-        _patch(torch.cuda, name, value)
+def _stand_in_for_cuda(torch: Any) -> None:
+    if not torch.cuda.is_available():
+        for name, value in stand_ins.for_cuda(torch).items():
+            _patch(torch.cuda, name, value)

@@ -1,0 +1,93 @@
+"""What a cuTile program asks of `torch.cuda` around its launches, where there is no GPU."""
+
+import contextlib
+import math
+import os
+import time
+from types import SimpleNamespace
+from typing import Any
+
+from ...targets import cpu
+
+_LARGEST_CLUSTER = 16  # programs divide the count of multiprocessors by `num_ctas`
+_CAPABILITY = (10, 0)  # the first with all the types and products that the CPU backend has
+
+
+def for_cuda(torch: Any) -> dict[str, Any]:
+    """By their names in `torch.cuda`. On the CPU, all work has ended on return."""
+    event = _event_class(torch)
+    stream = _stream_class(torch, event)
+    about = SimpleNamespace(
+        name="CPU",
+        major=_CAPABILITY[0],
+        minor=_CAPABILITY[1],
+        multi_processor_count=math.ceil(cpu.usable_cores() / _LARGEST_CLUSTER) * _LARGEST_CLUSTER,
+        total_memory=os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"),
+    )
+    answers = {
+        **dict.fromkeys(["current_stream", "default_stream"], stream()),
+        **dict.fromkeys(["synchronize", "set_device", "set_stream"]),
+        "stream": contextlib.nullcontext(),
+        "current_device": 0,
+        "is_current_stream_capturing": False,
+        "get_device_properties": about,
+        "get_device_name": about.name,
+        "get_device_capability": _CAPABILITY,
+    }
+    functions = {name: _answering(answer) for name, answer in answers.items()}
+    return functions | {"Stream": stream, "Event": event, "device": _device_class(torch)}
+
+
+def _answering(answer: Any) -> Any:
+    return lambda *_, **__: answer
+
+
+def _event_class(torch: Any) -> type:
+    class Event(torch.Event):
+        """It reads the host's clock."""
+
+        synchronize = wait = _answering(None)
+        query = _answering(True)
+
+        def __new__(cls, *_: Any, **__: Any) -> Any:
+            return super().__new__(cls, "cpu")
+
+        def record(self, stream: Any = None) -> None:
+            self.seconds = time.perf_counter()
+
+        def elapsed_time(self, later: Any) -> float:
+            return float(1e3 * (later.seconds - self.seconds))
+
+    return Event
+
+
+def _stream_class(torch: Any, event_class: type) -> type:
+    class Stream(torch.Stream):
+        """It has no work to wait for."""
+
+        cuda_stream = 0
+        synchronize = wait_stream = wait_event = __exit__ = _answering(None)
+        query = _answering(True)
+
+        def __new__(cls, *_: Any, **__: Any) -> Any:
+            return super().__new__(cls, "cpu")
+
+        def __enter__(self) -> Any:
+            return self
+
+        def record_event(self, event: Any = None) -> Any:
+            event = event_class() if event is None else event
+            event.record()
+            return event
+
+    return Stream
+
+
+def _device_class(torch: Any) -> type:
+    class Device(torch.cuda.device):
+        """A class still, since torch tests values against it."""
+
+        idx = 0
+        __init__ = __enter__ = __exit__ = _answering(None)
+
+    return Device
