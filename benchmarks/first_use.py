@@ -24,7 +24,8 @@ from costmodel.model.sweep import Sweep
 from costmodel.targets import chip_of
 
 TRIES, FEWEST = 10, 20
-SHAPES_IN_TURN, ORDERS = 60, 10
+SHAPES_IN_TURN, ORDERS = 60, 40  # with 10 orders, top-1 moved by 0.01 from one draw to the next
+BLIND_SEEDS = 10
 CALIBRATED = 0.85, 0.97
 
 
@@ -148,7 +149,7 @@ def main(store: Path, inductor: Path, folder: Path) -> bool:
     others = [sweep for sweep in others if np.isfinite(sweep.seconds).sum() >= FEWEST]
     met.append(judged("a100_mm, by the shipped model", [others], None, (0.94, 0.985, 0, 0.98)))
     spaces = [sweep for sweep in usable if np.isnan(sweep.structure["steps"]).all()]
-    held = each(held_blind, ((sweep, seed) for sweep in spaces for seed in range(ORDERS)))
+    held = each(held_blind, ((sweep, seed) for sweep in spaces for seed in range(BLIND_SEEDS)))
     return is_calibrated(f"{len(spaces)} spaces with no history", held.mean()) and all(met)
 
 
