@@ -1,5 +1,6 @@
 """NVIDIA's nvMatmulHeuristics on recorded matmuls. It needs no GPU, and learns nothing."""
 
+import atexit
 import functools
 from typing import Any
 
@@ -45,6 +46,8 @@ def order_for(sweep: Sweep, budget: int) -> list[int]:
 def _opened(name: str) -> tuple[Any, Any, Any]:
     library = import_extra(NAME, "peers")
     interface = library.NvMatmulHeuristicsInterface(library.NvMatmulHeuristicsTarget.TRITON, "HSH")
+    # With no CUDA driver its destructor crashes, closing a library that it never opened.
+    atexit.register(setattr, interface, "handle", None)
     gpu = interface.createHardwareDescriptor()
     interface.setHardwarePredefinedGpu(gpu, library.NvMatmulHeuristicsNvidiaGpu[name])
     interface.loadInternalDiscoverySet(library.NvMatmulHeuristicsMatmulLayout.NN_ROW_MAJOR, gpu)

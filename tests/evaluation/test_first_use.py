@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -109,3 +111,14 @@ def test_on_real_attention_timings_the_first_pick_is_good():
     folds = [([], read_sweeps(None, histories))]
     found = first_use.evaluate(folds, first_use.Protocol(1, model=model))
     assert np.mean([one.curves["costmodel"] for one in found]) > 0.85
+
+
+def test_nvidias_heuristics_suggest_configs_and_let_the_process_end(recorded):
+    pytest.importorskip("nvMatmulHeuristics")
+    program = """if True:
+    from costmodel.cli.common import read_histories, read_sweeps
+    from costmodel.evaluation.matmul_heuristics import applies_to, order_for
+    sweep = next(filter(applies_to, read_sweeps(None, read_histories(None, "mm"))))
+    print(len(set(order_for(sweep, 3))))"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (0, "3\n"), done.stderr
