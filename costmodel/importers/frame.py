@@ -44,7 +44,9 @@ class Frame:
             if heading is not None:
                 column = pandas.Series(frame.index.get_level_values(level))
                 self._columns.setdefault(name_of(heading), column)
-        self.ignored = [n for n in self._columns if n not in _PLAIN and not PREFIX.fullmatch(n)]
+        self.imported.ignored = [
+            n for n in self._columns if not (n in _PLAIN or PREFIX.fullmatch(n))
+        ]
         if not self._rows:
             self.imported.refuse("it has no rows")
         if not (parameters := self._named("config.")):
@@ -82,11 +84,11 @@ class Frame:
     def merged_by_ignoring(self) -> list[str]:
         """The ignored columns that tell apart rows which otherwise count as repeats."""
         pair = self.problem * len(self.configs) + self.config
+        texts = ((name, self._columns[name].map(repr)) for name in self.imported.ignored)
         return [
             name
-            for name in self.ignored
-            if self._columns[name].map(repr).groupby(pair).nunique().max() > 1
-            and self._columns[name].map(repr).nunique() < self._rows
+            for name, cells in texts
+            if cells.groupby(pair).nunique().max() > 1 and cells.nunique() < self._rows
         ]
 
     def as_runs(self) -> ImportedRuns:
@@ -104,7 +106,6 @@ class Frame:
                 rest |= {"id": own, **_moment(created)}
             outcome = status, seconds, error and str(error), bare[self.problem[row]]
             self.imported.add(problem, config, *outcome, **rest)
-        self.imported.ignored += self.ignored
         return self.imported
 
     @functools.cached_property

@@ -2,15 +2,16 @@
 
 import contextlib
 import math
-import os
 import time
 from types import SimpleNamespace
 from typing import Any
 
+import psutil
+
 from ...targets import cpu
 
 _LARGEST_CLUSTER = 16  # programs divide the count of multiprocessors by `num_ctas`
-_CAPABILITY = (10, 0)  # the first with all the types and products that the CPU backend has
+_CAPABILITY = (10, 0)  # so that programs take their paths for float4 and `mma_scaled`
 
 
 def for_cuda(torch: Any) -> dict[str, Any]:
@@ -22,7 +23,7 @@ def for_cuda(torch: Any) -> dict[str, Any]:
         major=_CAPABILITY[0],
         minor=_CAPABILITY[1],
         multi_processor_count=math.ceil(cpu.usable_cores() / _LARGEST_CLUSTER) * _LARGEST_CLUSTER,
-        total_memory=os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"),
+        total_memory=psutil.virtual_memory().total,
     )
     answers = {
         **dict.fromkeys(["current_stream", "default_stream"], stream()),
