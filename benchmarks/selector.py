@@ -122,6 +122,7 @@ def main() -> bool:
     for name, known, tested in splits:
         ours, theirs = replayed(known, tested).T
         more = f" ({(ours / theirs).min():.2f} at worst), and {ours.mean():.3f} of the optimum"
+        more += f"; the model's own worst is {theirs.min():.2f} of that"
         judge(name, ours.mean() / theirs.mean(), more)
     with new_home():
         for name, history in ({} if stores else own_histories()).items():
