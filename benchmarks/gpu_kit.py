@@ -30,7 +30,7 @@ LIBRARIES = ["fla-core==0.6.2", "liger-kernel==0.8.7", "einops==0.8.2"]
 _COMPILER = ("bin/tileiras", "bin/ptxas", "lib/libnvvm.so.4")
 _ARCHIVE = "compiler.tar.xz.part"
 # An upload has 64 MiB, and the checkout travels with it.
-LARGEST_UPLOAD = 56 << 20
+LARGEST_UPLOAD = 52 << 20
 # The three programs have much code in common, which only a large dictionary finds.
 _FILTERS = [
     {"id": lzma.FILTER_X86},

@@ -4,6 +4,7 @@ import functools
 import gzip
 import importlib.util
 import io
+import multiprocessing
 import os
 import random
 import signal
@@ -16,11 +17,13 @@ import time
 import traceback
 import zipfile
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ProcessPoolExecutor, wait
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import call_cost
+import gpu_runs
 from common import new_home, report
 from gpu_check import MISSED
 from gpu_kit import LIBRARIES, ROOT
@@ -31,15 +34,12 @@ from costmodel.backends.cutile import adapter
 from costmodel.core.paths import default_store
 from costmodel.interop import cuda
 from costmodel.measure.builder import parallel_builds
-from costmodel.options import Options
 from costmodel.space import candidates_of
 from costmodel.store import Store
 from costmodel.store.export import export_csv
-from costmodel.training.collect import collect
-from costmodel.workloads import FOR_GPU, Workload, installed
+from costmodel.workloads import CUTILE, FOR_GPU, installed
 
-_CUTILE = ("matmul_cutile", "attention", "softmax", "layer_norm", "transpose")
-_RUNS_PER_SHAPE = 2  # for each core that builds
+_LAST_BUILDS_S = 10
 
 
 @dataclass(frozen=True)
@@ -161,54 +161,29 @@ def library(given: Given) -> Iterator[Step]:
         yield name, functools.partial(compare, name)
 
 
-def hints(given: Given) -> Iterator[Step]:
-    """Files for data/: a few tiles of each cuTile workload, each with every mix of hints."""
-    target = cm.Target.detect()
-    clusters = [1, 2] if (target.compute_capability or (0, 0)) >= (9, 0) else [1]
-    mixes = list(cm.Space(occupancy=[1, 2, 4], num_ctas=clusters, num_worker_warps=[4, 8]))
-
-    def sweep(name: str, share: float) -> bool:
-        chosen = installed(name)
-        case = chosen.case(**(shape := chosen.demo_shapes[0]))
-        legal = candidates_of(chosen.space, shape, target)
-        rows = random.Random(0).sample(range(legal.table.rows), 1 + parallel_builds() // 2)
-        configs = [{**legal.config(row), **mix} for row in rows for mix in mixes]
-
-        def factory(config: dict[str, Any]) -> cm.CuTileKernel:
-            plain, own = case.factory(config), {hint: config[hint] for hint in mixes[0]}
-            launch = {"grid": plain.grid, "args": plain.args, "outputs": plain.outputs}
-            return cm.CuTileKernel(plain.kernel, hints=own, **launch)
-
-        how = {"shape": shape, "reference": case.reference, "budget_s": share * given.left_s}
-        tried = cm.rank_then_measure(factory, configs, k=len(configs), name=f"hinted_{name}", **how)
-        _export(given.out / "runs-with-hints.zip")
-        passed = sum(trial.status == "ok" for trial in tried.trials)
-        return report(f"{name} with hints", f"{passed} of {len(configs)} configs ran", passed > 1)
-
-    for done, name in enumerate(_CUTILE):
-        yield name, functools.partial(sweep, name, 1 / (len(_CUTILE) - done))
-
-
 def runs(given: Given) -> Iterator[Step]:
-    """Files for data/: a shape of each workload in turn, for as long as there is time."""
-    present, longest_s = [], 0.0
+    """Files for data/: each workload, and cuTile's with hints too, until time is up."""
+    present = []
     for name in FOR_GPU:
-        yield name, lambda name=name: present.append(installed(name)) or True
+        yield name, lambda name=name: present.append(installed(name).name) or True
+    jobs = [(name, False) for name in present] + [(n, True) for n in present if n in CUTILE]
+    closing = given.deadline - _LAST_BUILDS_S
 
-    def measure(chosen: Workload, index: int) -> bool:
-        shape, limit = chosen.shapes[index], _RUNS_PER_SHAPE * parallel_builds()
-        spent = collect(chosen, [shape], Options(k=limit, seed=index))
+    def outcome(label: str, future: Future[tuple[int, int]]) -> bool:
+        passed, shapes = future.result()
+        return report(label, f"{passed} runs passed, and {shapes} shapes are finished", passed > 0)
+
+    def export() -> bool:
         _export(given.out / f"runs-from-shape-{given.first_shape}.zip")
-        return report(f"{chosen.name}, shape {index}", f"{spent} runs", spent > 0)
+        return True
 
-    for index in range(given.first_shape, max((len(w.shapes) for w in present), default=0)):
-        for chosen in (w for w in present if index < len(w.shapes)):
-            if given.left_s < 1.5 * longest_s:
-                print(f"Time is up. To go on: gpu_check.py runs --first-shape {index}")
-                return
-            started = time.monotonic()
-            yield chosen.name, functools.partial(measure, chosen, index)
-            longest_s = max(longest_s, time.monotonic() - started)
+    with ProcessPoolExecutor(len(jobs) or 1, multiprocessing.get_context("spawn")) as pool:
+        begun = [pool.submit(gpu_runs.sweep, *job, given.first_shape, closing) for job in jobs]
+        wait(begun, given.left_s)
+        yield "the export", export
+        for (name, has_hints), future in zip(jobs, begun, strict=True):
+            label = name + " with hints" * has_hints
+            yield label, functools.partial(outcome, label, future)
 
 
 def _export(path: Path) -> None:

@@ -49,5 +49,6 @@ def demo(
                     budget_s=max(1, deadline - time.monotonic()) / (len(shapes) - done),
                     on_trial=lambda _, task=task: bar.advance(task),
                 )
+                bar.update(task, total=len(result.trials), completed=len(result.trials))
             out.print(summary(result), "")
     out.print("`costmodel export` prints the stored trials.")

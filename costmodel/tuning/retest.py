@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from ..errors import OutOfBudget
 from ..measure.measurer import Measurer
-from ..measure.timing.timer import TIE, Finalist, Timing, fastest
+from ..measure.timing.timer import TIE, TURNS_TO_TELL, Finalist, Timing, fastest
 from ..measure.trial import noted, timed, timing_of
 from .log import TrialLog
 
@@ -100,7 +100,7 @@ class Retest:
             for key, failure in failures.items():
                 log.record(measurer.reject(log.trials[key], failure))
             return None
-        if not finalists or not all(one.times for one in finalists.values()):
+        if not finalists or min(len(one.times) for one in finalists.values()) < TURNS_TO_TELL:
             self.notes.append("budget_s left no time for a retest, so the times are the first ones")
             return {}
         if contended:
@@ -147,7 +147,9 @@ class Retest:
             level = [k for k in keys if not finalists[winner].beats(finalists[k], margins[k])]
         else:
             times = {key: timing_of(self._log.trials[key]).estimate for key in keys}
-            level = [k for k in keys if times[k].low <= times[winner].high * (1 + margins[k])]
+            # One stray sample widens the interval of a few, and must not make a slow config a tie.
+            bar_s = min(times[winner].high, _CLOSE * times[winner].median)
+            level = [k for k in keys if times[k].low <= bar_s * (1 + margins[k])]
         return sorted(level, key=[*favoured, winner, *keys].index)
 
     def _is_narrow_upset(self, level: list[str], finalists: dict[str, Finalist]) -> bool:

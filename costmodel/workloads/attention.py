@@ -8,7 +8,7 @@ import numpy as np
 from ..backends.cutile import CuTileKernel, adapter
 from ..space import Space
 from .arrays import Arrays
-from .base import Case, Workload, drawn_shapes
+from .base import Case, Workload, drawn_shapes, hints_in
 
 ct = adapter.tile()
 
@@ -58,7 +58,8 @@ def case(heads: int, m: int, n: int, d: int, device: str | None = None) -> Case:
     def factory(config: Any) -> CuTileKernel:
         kernel = make_kernel(config["tm"], config["tn"], 1 << (d - 1).bit_length())
         args = (*inputs, out, math.log2(math.e) / math.sqrt(d))
-        return CuTileKernel(kernel, grid=(ct.cdiv(m, config["tm"]), heads), args=args, outputs=out)
+        grid = ct.cdiv(m, config["tm"]), heads
+        return CuTileKernel(kernel, grid=grid, args=args, outputs=out, hints=hints_in(config))
 
     q, k, v = arrays.host
     scores = q @ k.transpose(0, 2, 1) / np.float32(math.sqrt(d))

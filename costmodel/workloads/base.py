@@ -9,6 +9,8 @@ from ..space import Space
 from ..tune import rank_then_measure
 from ..tuning.result import Result
 
+_HINTS = ("occupancy", "num_ctas", "num_worker_warps")
+
 
 @dataclass(frozen=True)
 class Case:
@@ -63,3 +65,8 @@ def drawn_shapes(count: int = 32, **ranges: tuple[int, int]) -> list[dict[str, i
         return max(step, round(low * (high / low) ** rng.random() / step) * step)
 
     return [{name: draw(*ends, i % 2 == 1) for name, ends in ranges.items()} for i in range(count)]
+
+
+def hints_in(config: Mapping[str, Any]) -> dict[str, Any]:
+    """The entries of a config that are hints for cuTile's compiler."""
+    return {name: config[name] for name in _HINTS if name in config}

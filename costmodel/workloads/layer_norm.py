@@ -6,7 +6,7 @@ import numpy as np
 
 from ..backends.cutile import CuTileKernel, adapter
 from .arrays import Arrays
-from .base import Case, Workload
+from .base import Case, Workload, hints_in
 from .rowwise import DEFAULT, DEMO_SHAPES, SHAPES, SPACE
 
 ct = adapter.tile()
@@ -43,7 +43,8 @@ def case(m: int, n: int, device: str | None = None) -> Case:
 
     def factory(config: Any) -> CuTileKernel:
         kernel = make_kernel(config["tm"], config["tn"])
-        return CuTileKernel(kernel, grid=ct.cdiv(m, config["tm"]), args=args, outputs=args[-1])
+        grid = ct.cdiv(m, config["tm"])
+        return CuTileKernel(kernel, grid=grid, args=args, outputs=args[-1], hints=hints_in(config))
 
     x, weight, bias = arrays.host
     normal = (x - x.mean(1, keepdims=True)) / np.sqrt(x.var(1, keepdims=True) + EPSILON)

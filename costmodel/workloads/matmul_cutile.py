@@ -7,7 +7,7 @@ import numpy as np
 from ..backends.cutile import CuTileKernel, adapter
 from ..space import Space
 from .arrays import Arrays
-from .base import Case, Workload, drawn_shapes
+from .base import Case, Workload, drawn_shapes, hints_in
 
 ct = adapter.tile()
 
@@ -60,7 +60,7 @@ def describe(config: Any, a: Any, b: Any, out: Any) -> CuTileKernel:
         grid=(ct.cdiv(m, config["tm"]), ct.cdiv(n, config["tn"])),
         args=(a, b, out),
         outputs=(out,),
-        hints={"occupancy": config["occupancy"]},
+        hints=hints_in(config),
     )
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..backends.cutile import CuTileKernel, adapter
 from .arrays import Arrays
-from .base import Case, Workload
+from .base import Case, Workload, hints_in
 from .rowwise import DEFAULT, DEMO_SHAPES, SHAPES, SPACE
 
 ct = adapter.tile()
@@ -42,7 +42,8 @@ def case(m: int, n: int, device: str | None = None) -> Case:
 
     def factory(config: Any) -> CuTileKernel:
         kernel = make_kernel(config["tm"], config["tn"], config["tn"] >= n)
-        return CuTileKernel(kernel, grid=ct.cdiv(m, config["tm"]), args=(x, out), outputs=out)
+        grid = ct.cdiv(m, config["tm"])
+        return CuTileKernel(kernel, grid=grid, args=(x, out), outputs=out, hints=hints_in(config))
 
     weights = np.exp(arrays.host[0] - arrays.host[0].max(1, keepdims=True))
     return Case(factory, weights / weights.sum(1, keepdims=True), {"m": m, "n": n})

@@ -5,7 +5,7 @@ from typing import Any
 from ..backends.cutile import CuTileKernel, adapter
 from ..space import Space
 from .arrays import Arrays
-from .base import Case, Workload, drawn_shapes
+from .base import Case, Workload, drawn_shapes, hints_in
 
 ct = adapter.tile()
 
@@ -34,7 +34,8 @@ def case(m: int, n: int, device: str | None = None) -> Case:
     def factory(config: Any) -> CuTileKernel:
         tm, tn = config["tm"], config["tn"]
         grid = ct.cdiv(m, tm), ct.cdiv(n, tn)
-        return CuTileKernel(make_kernel(tm, tn), grid=grid, args=(x, out), outputs=out)
+        kernel = make_kernel(tm, tn)
+        return CuTileKernel(kernel, grid=grid, args=(x, out), outputs=out, hints=hints_in(config))
 
     return Case(factory, arrays.host[0].T, {"m": m, "n": n})
 

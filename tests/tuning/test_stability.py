@@ -37,6 +37,14 @@ def test_the_stored_winner_gives_way_to_a_faster_config_and_to_a_new_baseline():
     assert problem.tune(*bodies, baseline=baseline).best.config == baseline
 
 
+@pytest.mark.parametrize("turns", [1, 2])
+def test_a_slow_baseline_does_not_win_a_retest_that_the_budget_cuts_short(turns, monkeypatch):
+    monkeypatch.setattr("costmodel.measure.timing.timer._MOST_TURNS", turns)
+    slow, fast = spinning(3000, 200)
+    result = Doubling().tune(fast, baseline={"body": slow})
+    assert result.best.config == {"body": fast} and "no time for a retest" in str(result.notes)
+
+
 @pytest.mark.parametrize("k", [6, 10])
 def test_only_a_new_config_and_the_finalists_are_timed(k, monkeypatch):
     bodies, problem = spinning(900, 800, 700, 200, 300, 400, 100), Doubling()

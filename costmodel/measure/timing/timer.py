@@ -27,6 +27,7 @@ _SLOW_CONTROL = 1.25
 _LONG_WAIT = 0.15  # of the elapsed time
 
 TIE = 0.02  # two copies of one binary can differ by this much
+TURNS_TO_TELL = 3  # with fewer, no finalist beats another, however slow that is
 _FEWEST_TURNS = 9
 _FEWEST_QUIET_TURNS = 3
 _RETEST_S = 1.0  # of sampling
@@ -141,7 +142,7 @@ class Finalist:
 
     def beats(self, other: "Finalist", margin: float = TIE) -> bool:
         """Whether it is faster beyond the noise."""
-        if min(len(self.times), len(other.times)) < 3:
+        if min(len(self.times), len(other.times)) < TURNS_TO_TELL:
             return False
         lead = ratio(other.times, self.times)
         if min(len(self.times), len(other.times)) < _FEWEST_TURNS:
@@ -232,7 +233,7 @@ def _is_plainly_behind(one: Finalist, leader: Finalist) -> bool:
     behind = ratio(one.times, leader.times).low
     turns = len(one.times)
     if turns < _FEWEST_TURNS:
-        return turns >= 3 and behind > 3
+        return turns >= TURNS_TO_TELL and behind > 3
     return behind > 1 + TIE
 
 
