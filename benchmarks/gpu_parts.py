@@ -147,7 +147,7 @@ def library(given: Given) -> Iterator[Step]:
             raise cm.SetupError(f"install {' '.join(LIBRARIES)}, or bring the kit")
         ours = under("ours", name)
         print(*ours["lines"], sep="\n")
-        _export(given.out / "runs-of-libraries.zip")
+        _export(given.out / "runs-of-libraries.zip", details=False)  # which hold their code
         theirs = under("triton", name)
         for own, other in zip(ours["results"], theirs["results"], strict=True):
             if not (own - other).norm() <= 0.02 * other.norm():
@@ -186,12 +186,12 @@ def runs(given: Given) -> Iterator[Step]:
             yield label, functools.partial(outcome, label, future)
 
 
-def _export(path: Path) -> None:
+def _export(path: Path, details: bool = True) -> None:
     device, partial = cm.Target.detect().model.replace(" ", "_"), path.with_suffix(".partial")
     with Store(default_store()) as store, zipfile.ZipFile(partial, "w") as archive:
         for name in {problem.kernel for problem in store.problems().values()}:
-            export_csv(store, text := io.StringIO(newline=""), name, details=False)
-            archive.writestr(f"{name}.{device}.csv.gz", gzip.compress(text.getvalue().encode()))
+            export_csv(store, text := io.StringIO(newline=""), name, details)
+            archive.writestr(f"{device}/{name}.csv.gz", gzip.compress(text.getvalue().encode()))
     os.replace(partial, path)
 
 

@@ -76,7 +76,8 @@ def sweep(name: str, has_hints: bool, first_shape: int, deadline: float) -> tupl
 
     def in_turn(runner: Runner, method: str, *args: Any, **how: Any) -> Any:
         with open(default_store().with_name("gpu.lock"), "w") as lock:
-            if method != "load":  # which may wait seconds for a new worker, and only copies
+            # A new worker spends seconds on the host before its first answer.
+            if method in ("sample", "control") or (method != "load" and runner._loads > 1):
                 fcntl.flock(lock, fcntl.LOCK_EX)
             return send(runner, method, *args, **how)
 

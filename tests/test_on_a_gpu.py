@@ -133,9 +133,10 @@ def test_triton_autotune_in_a_graph_and_under_torch_compile(torch):
     from .triton.kernels import split_sum
 
     kernel, run = split_sum(cm.triton_autotune, "cuda")
-    torch.testing.assert_close(*torch.compile(run)(100))
+    compiled = torch.compile(run, options={"compile_threads": 1})  # or it leaves processes behind
+    torch.testing.assert_close(*compiled(100))
     x, total, graph = torch.ones(4096).cuda(), torch.ones(1).cuda(), torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
+    with pytest.warns(cm.CostmodelWarning, match="being captured"), torch.cuda.graph(graph):
         kernel[lambda meta: (triton.cdiv(4096, meta["BLOCK"]),)](x, total, 4096)
     graph.replay()
     assert total.item() == 4096

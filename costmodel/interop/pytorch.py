@@ -143,10 +143,10 @@ def copy_with_storage(tensor: Any) -> Any:
     return empty.set_(tensor.untyped_storage().clone(), *place)
 
 
-def keep_gpu_busy(cuda: Any) -> bool:
-    """Queue 0.2 ms of work that touches no memory. False if `cuda` has no `_sleep`."""
+def keep_gpu_busy(cuda: Any, seconds: float) -> bool:
+    """Queue about this much work that touches no memory. False if `cuda` has no `_sleep`."""
     if can := hasattr(cuda, "_sleep"):
-        cuda._sleep(400_000)  # cycles
+        cuda._sleep(int(seconds * 2e9))  # cycles
     return can
 
 

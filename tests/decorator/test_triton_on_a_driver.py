@@ -218,6 +218,15 @@ def test_without_the_flush_the_gpu_is_kept_busy_in_another_way(monkeypatch):
     assert {*slept} >= {*range(len(driver.launched) - 1)}
 
 
+def test_the_gpu_is_kept_busy_for_as_long_as_the_host_takes_to_launch(monkeypatch):
+    gpu, cycles = driver.get_device_interface(), []
+    gpu._sleep = cycles.append
+    monkeypatch.setattr(driver, "get_device_interface", lambda: gpu)
+    monkeypatch.setattr(driver, "seconds", lambda _: time.sleep(5e-4) or 1e-5)
+    product(SMALL)[1]()
+    assert max(cycles) > 5e-4 * 2e9
+
+
 def test_tritons_own_options_for_a_launch_and_its_asynchronous_mode():
     product(SMALL)[1](extern_libs={})
     for n in 256, 512:  # with a search, and with a stored winner

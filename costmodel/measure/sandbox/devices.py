@@ -1,5 +1,6 @@
 """All that differs between devices: allocate, copy, time. `Cpu` documents the interface."""
 
+import collections
 import contextlib
 import ctypes
 import functools
@@ -23,6 +24,7 @@ _HUGE_PAGES_FROM = 4 << 20  # as NumPy does it, so that a copy is as fast as the
 _FLUSHES = 2  # times the size of L2
 _SHORTEST_S = 1e-12
 _LATE_S = 2e-4
+_LEAST_LEAD_S, _MOST_LEAD_S = 1e-4, 2e-3
 
 
 class Cpu:
@@ -173,6 +175,7 @@ class TorchGpu:
     def __init__(self, driver: Any, flush_l2: bool) -> None:
         self._driver, self._gpu, self._flush_l2 = driver, driver.get_device_interface(), flush_l2
         self._cache, self._waited = driver.get_empty_cache_for_benchmark(), 0.0
+        self._queuing_s = collections.deque([0.0], 3)  # the host's time for the latest launches
 
     def time(self, launch: Launch, count: int, picks_streams: bool = False) -> float:
         """The mean time, without launches during which this thread was stalled, as by a compile."""
@@ -181,11 +184,14 @@ class TorchGpu:
             start, end = (self._gpu.Event(enable_timing=True) for _ in "12")
             before = time.perf_counter() - time.thread_time()
             # The GPU must be busy while Python queues the launch, or the events would time Python.
-            if self._flush_l2 or not pytorch.keep_gpu_busy(self._gpu):
+            lead_s = min(_LEAST_LEAD_S + 2 * min(self._queuing_s), _MOST_LEAD_S)
+            if not pytorch.keep_gpu_busy(self._gpu, lead_s) or self._flush_l2:
                 self._flush()
+            started = time.perf_counter()
             start.record()
             launch()
             end.record()
+            self._queuing_s.append(time.perf_counter() - started)
             taken.append((start, end, time.perf_counter() - time.thread_time() - before))
         self.synchronize()
         prompt = [one for one in taken if one[2] < _LATE_S]
