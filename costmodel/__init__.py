@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from .exhaustive import cutile_on_cpu, exhaustive_search
     from .interop.arrays import ArraySpec
     from .measure.trial import Trial
+    from .pretuning import pretune
     from .search import Search
     from .space import Space, config_id
     from .space.module import Module
@@ -64,6 +65,7 @@ __all__ = [
     "launch",
     "load_runs",
     "patch_triton",
+    "pretune",
     "rank_then_measure",
     "register_backend",
     "set_backend",
@@ -88,6 +90,7 @@ _MODULES = {
     "exhaustive": "cutile_on_cpu exhaustive_search",
     "training.frames": "evaluate import_runs load_runs",
     "measure.trial": "Trial",
+    "pretuning": "pretune",
     "search": "Search",
     "space": "Space config_id",
     "space.module": "Module",

@@ -53,6 +53,10 @@ class ContextLost(SetupError):
     trial: Any = None
 
 
+class CannotStandIn(SetupError):
+    """A program has asked the stand-in for a GPU for something that only a real one has."""
+
+
 class StoreError(RuntimeError):
     """A store cannot be opened, read or written."""
 

@@ -2,30 +2,50 @@
 
 import builtins
 import dataclasses
+import math
 import statistics
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any
 
+from .backends import Builder
+from .backends.absent import absent_gpu
 from .backends.cutile import CuTileKernel, adapter, on_cpu
 from .backends.cutile.protocol import as_grid
+from .backends.extraction import target_of
+from .core.paths import StrPath
 from .core.values import config_key
+from .decorator.dispatch import deployed
+from .decorator.dispatch.pretuned import FIRST_TRIES, Signature, nearest
+from .decorator.dispatch.settings import checked_mode, mode_now, winners_now
 from .errors import TuningError
+from .interop.arrays import arrays_in, layout_of
+from .interop.pytorch import StandIn
 from .measure.check.checker import UNCHECKED
 from .measure.trial import Trial
-from .options import Options
+from .options import Factory, Options
+from .targets import Target, boards
 from .tune import tune
+from .tuning.task import Task
 
 _NO_LIMIT_S = 1e6
 
 
-def cutile_on_cpu() -> AbstractContextManager[None]:
+def cutile_on_cpu(target: Target | str | None = None) -> AbstractContextManager[None]:
     """Within it, `ct.launch` and cuda.tile.tune run host arrays on the CPU, whatever the stream.
 
-    GPU arrays go where they went before. With no GPU, parts of `torch.cuda` get stand-ins.
-    It holds for the whole process, but not for a name that was imported from cuda.tile before.
+    GPU arrays go where they went before. With a `target`, such as "H100", torch seems to have that
+    GPU, and keeps its tensors on the CPU. It holds for the whole process, but not for a name that
+    was imported from cuda.tile before.
     """
-    return on_cpu.redirected(exhaustive_search)
+    redirected = on_cpu.redirected(exhaustive_search, _predicted_search)
+    return redirected if target is None else _on(boards.known_gpu(target), redirected)
+
+
+@contextmanager
+def _on(target: Target, redirected: AbstractContextManager[None]) -> Iterator[None]:
+    with absent_gpu(target, computes=True), redirected:
+        yield
 
 
 def exhaustive_search(
@@ -40,6 +60,8 @@ def exhaustive_search(
     single_run_timeout_sec: float | None = None,
     flush_l2: bool = True,
     k: int | None = None,
+    mode: str | None = None,
+    winners: StrPath | None = None,
     **options: Any,
 ) -> Any:
     """Measure every config, or with `k` only the best-ranked ones. Returns a `TuningResult`.
@@ -47,23 +69,13 @@ def exhaustive_search(
     `kernel` is a `@ct.kernel`, or a function from config to one. As in cuda.tile.tune, outputs are
     not compared, unless `reference` or `baseline` is among the `options` for `rank_then_measure`.
     Kernels run in a worker on copies of the arguments, so `stream` is not used.
+
+    `winners` is a file from `pretune`. If it has this kernel, its choice is tried first; or, if
+    `mode` is "frozen" or "predict", returned untimed. Both default to their environment variables.
     """
-    ct = adapter.tile()
+    ct, factory = adapter.tile(), _factory(search_space, grid_fn, kernel, args_fn, hints_fn)
     if not len(search_space):
         raise ValueError("Search space is empty.")
-
-    def factory(config: Any) -> CuTileKernel:
-        grid = grid_fn(config)
-        # Doing nothing is quickest, and by default no check of outputs would tell.
-        if 0 in as_grid(grid) and any(_has_blocks(grid_fn, other) for other in search_space):
-            raise ValueError(f"the grid {grid} has no blocks, while other configs have some")
-        return CuTileKernel(
-            kernel if isinstance(kernel, ct.kernel) else kernel(config),
-            grid=grid,
-            args=args_fn(config),
-            hints=hints_fn(config) if hints_fn else None,
-        )
-
     defaults: dict[str, Any] = {
         "fresh": True,
         "reference": None if "baseline" in options else UNCHECKED,
@@ -72,8 +84,16 @@ def exhaustive_search(
     }
     tries = len(search_space) if k is None else k
     checked = Options.of(k=tries, flush_l2=flush_l2, **defaults | options)
+    if StandIn.recorder:
+        return _untimed(StandIn.recorder.search(Task(factory, search_space, checked)))
+    mode, predicted = (
+        mode_now(checked_mode(mode)),
+        _predicted(factory, search_space, checked, winners),
+    )
+    if mode != "tune" and (outcome := _first_that_builds(factory, predicted)):
+        return outcome
     try:
-        result = tune(factory, search_space, checked)
+        result = tune(factory, search_space, checked.replace(first_tries=predicted[:FIRST_TRIES]))
     except TuningError as error:
         if not error.trials:
             raise
@@ -99,6 +119,71 @@ def exhaustive_search(
     if not quiet:
         print(outcome)
     return outcome
+
+
+def _factory(
+    search_space: Sequence[Any], grid_fn: Any, kernel: Any, args_fn: Any, hints_fn: Any
+) -> Factory:
+    def factory(config: Any) -> CuTileKernel:
+        grid = grid_fn(config)
+        # Doing nothing is quickest, and by default no check of outputs would tell.
+        if 0 in as_grid(grid) and any(_has_blocks(grid_fn, other) for other in search_space):
+            raise ValueError(f"the grid {grid} has no blocks, while other configs have some")
+        return CuTileKernel(
+            kernel if isinstance(kernel, adapter.tile().kernel) else kernel(config),
+            grid=grid,
+            args=args_fn(config),
+            hints=hints_fn(config) if hints_fn else None,
+        )
+
+    return factory
+
+
+def _predicted_search(
+    search_space: Any,
+    stream: Any,
+    grid_fn: Any,
+    kernel: Any,
+    args_fn: Any,
+    hints_fn: Any = None,
+    **_: Any,
+) -> Any:
+    """In place of cuTile's own search, the winners file's choice. None if that does not apply."""
+    if mode_now(None) == "tune":
+        return None
+    factory = _factory(search_space, grid_fn, kernel, args_fn, hints_fn)
+    return _first_that_builds(factory, _predicted(factory, search_space, Options(), None))
+
+
+def _predicted(factory: Factory, space: Any, options: Options, winners: Any) -> list[Any]:
+    """The configs that the winners file has for this search on this GPU, best first."""
+    if not (filed := deployed.load(winners_now(winners)).predictions):
+        return []
+    try:
+        task = Task(factory, space, options)
+    except TuningError:  # the search will say why
+        return []
+    call, target = Signature.of(options.name, task.kernels, task.shape), target_of(task.kernels)
+    choice = target and nearest(filed, call, target)
+    own = {config_key(config): config for config in reversed(space)}
+    return [own[key] for key in map(config_key, choice.configs if choice else ()) if key in own]
+
+
+def _first_that_builds(factory: Factory, configs: Sequence[Any]) -> Any:
+    for config in configs:
+        with suppress(Exception):  # the next may do, and if none does, a search follows
+            kernel = factory(config)
+            kernel.build(Builder(max(layout_of(array).device for array in arrays_in(kernel.args))))
+            return _untimed(config)
+    return None
+
+
+def _untimed(config: Any) -> Any:
+    tune = adapter.tile().tune
+    best = tune.Measurement(
+        config=config, mean_us=math.nan, num_samples=0, error_margin_us=math.nan
+    )
+    return tune.TuningResult(best=best, successes=(best,), failures=())
 
 
 def _has_blocks(grid_fn: Callable[[Any], tuple[int, ...]], config: Any) -> bool:

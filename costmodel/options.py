@@ -59,7 +59,8 @@ class Options:
     report_to: StrPath | None = None
     on_trial: Callable[[Any], object] | None = None
 
-    # Internal flags of the Triton tuner, which no keyword sets.
+    # The rest are internal, and no keyword sets them.
+    first_tries: Sequence[Any] = field(default=(), repr=False)  # configs, as from `pretune`
     # Go past `k` until there is a winner, since Triton's own tuner would try every config.
     insists: bool = field(default=False, repr=False)
     # An application is waiting, so take fewer samples and check only the winner repeatedly.

@@ -9,8 +9,10 @@ from typing import Any, Literal
 from .core.paths import StrPath
 from .core.values import config_key, counted
 from .engines import device_workers
-from .errors import DeviceLost, OutOfBudget, SetupError, disk_errors, warn
+from .errors import CannotStandIn, DeviceLost, OutOfBudget, SetupError, disk_errors, warn
 from .features import Extractor
+from .interop import pytorch
+from .interop.arrays import arrays_in
 from .measure.builder import parallel_builds
 from .measure.measurer import Measurer
 from .measure.trial import Trial, noted
@@ -120,6 +122,13 @@ def rank_then_measure(
 def tune(factory: Factory, space: Space | Iterable[Any], options: Options) -> Result:
     """Run a search with checked options. If a Ray device is lost, a like one resumes it."""
     task = Task(factory, space, options)
+    if pytorch.StandIn.recorder and any(
+        map(pytorch.is_tensor, arrays_in([k.args for k in task.kernels]))
+    ):
+        raise CannotStandIn(
+            f"{task.name} cannot be timed under pretune, where tensors hold no data. Under "
+            "@autotune, a GPU kernel would be ranked instead"
+        )
     task.validate()
     if options.engine == "local":
         return _tune(task)
@@ -150,6 +159,8 @@ def _tune(task: Task) -> Result:
             progress.report(log.record(trial))
 
         firsts = favour_incumbent(task, ranker.candidates, log)
+        suggested = map(ranker.candidates.own, options.first_tries[: options.tries * (not firsts)])
+        firsts += [config for config in suggested if config is not None]
 
         def is_wanted(trial: Trial) -> bool:
             may_wait = ranker.set_aside < options.tries and trial.key not in log.favoured

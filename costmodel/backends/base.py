@@ -87,6 +87,16 @@ class Kernel(ABC):
     def name(self) -> str:
         """The name under which its runs are stored."""
 
+    @property
+    def module(self) -> str:
+        """The name of the module that defines it, if it is written in Python."""
+        return ""
+
+    def written(self, memo: dict[Any, Any]) -> Sequence[Any]:
+        """The arrays that a launch may write. In doubt they are all that it has."""
+        declared = *self.outputs, *self.inouts, *self.scratch, *self.zeroed
+        return declared or tuple(arrays_in(self.args))
+
     @abstractmethod
     def identity(self) -> dict[str, Any]:
         """JSON data that changes whenever the code or its launch does. `source` is a hash."""

@@ -9,7 +9,7 @@ import io
 import math
 import re
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from ..core.values import whole_number
@@ -116,6 +116,16 @@ def refuse_if_too_large(
         if needed > limit:
             message = f"it needs {needed:,} {what}, and {target.name} allows {limit:,}"
             raise TrialFailure("compile_error", message)
+
+
+def excess(needs: Iterable[dict[str, int]], target: Target) -> TrialFailure | None:
+    """Why kernels with these needs do not fit the GPU, or None if they do."""
+    try:
+        for one in filter(None, needs):
+            refuse_if_too_large(one, target)
+    except TrialFailure as failure:
+        return failure
+    return None
 
 
 def _sections(cubin: bytes) -> dict[str, Any]:

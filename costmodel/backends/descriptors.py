@@ -58,7 +58,9 @@ def _integers_in(array: Any, layout: Layout) -> bytes:
     # A copy to the host would end the capture of a CUDA graph.
     if layout.is_torch:
         is_capturing = array.is_cuda and pytorch.loaded().cuda.is_current_stream_capturing()
-        values = [] if is_capturing else array.tolist()
+        values = (
+            [] if is_capturing or pytorch.is_marked(array, pytorch.NO_VALUES) else array.tolist()
+        )
     elif is_cupy_array(array):
         is_capturing = cuda.is_capturing(cuda.cupy().cuda.get_current_stream().ptr)
         values = [] if is_capturing else array.get()

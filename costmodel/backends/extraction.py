@@ -94,6 +94,14 @@ def extract_structure(
 
     Why any code could not be read is added to `causes`.
     """
+    launches = launches_of(factory, configs, most_s)
+    return describe(launches, target, max(_MOST_S, _READING * most_s), causes)
+
+
+def launches_of(
+    factory: Callable[[Any], Any], configs: Iterable[Any], most_s: float
+) -> list[Sequence[LaunchDescriptor] | None]:
+    """Each config's launches, or None if the factory refuses it; for at most `most_s`."""
     launches: list[Sequence[LaunchDescriptor] | None] = []
     memo: dict[Any, Any] = {}
     deadline = time.monotonic() + most_s
@@ -102,7 +110,7 @@ def extract_structure(
         launches.append(None if kernels is None else _descriptors(kernels, memo))
         if len(launches) >= _FEWEST and time.monotonic() > deadline:
             break
-    return describe(launches, target, max(_MOST_S, _READING * most_s), causes)
+    return launches
 
 
 def made_by(factory: Callable[[Any], Any], config: Any) -> tuple[Kernel, ...] | None:

@@ -16,7 +16,7 @@ from .doctor import doctor
 from .evaluate import evaluate
 from .report import report
 from .reproduce import reproduce
-from .run import SETTINGS, run
+from .run import SETTINGS, pretune, run
 from .train import train
 from .transfer import export, import_files
 
@@ -27,12 +27,11 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,  # its tables put <bool> after every flag
 )
-commands = demo, doctor, collect, train, evaluate, deploy, report, export, reproduce, run
+commands = demo, doctor, collect, train, evaluate, deploy, report, export, reproduce, run, pretune
 for name, command in [*((one.__name__, one) for one in commands), ("import", import_files)]:
     summary = (command.__doc__ or "").partition("\n")[0]  # which would otherwise be cut short
-    app.command(name, short_help=summary, context_settings=SETTINGS if command is run else None)(
-        command
-    )
+    settings = SETTINGS if command in (run, pretune) else None
+    app.command(name, short_help=summary, context_settings=settings)(command)
 app.add_typer(cache, name="cache")
 
 

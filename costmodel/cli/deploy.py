@@ -1,18 +1,13 @@
 """`costmodel deploy`."""
 
 import dataclasses
-import json
-import re
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from ..core.paths import write_whole
 from ..core.values import counted
 from .common import KernelOption, StoreOption, open_store
-
-_FLAT = re.compile(r"[\[{][^\[\]{}]*[\]}]")
 
 
 def deploy(
@@ -27,8 +22,7 @@ def deploy(
     from ..training.selector import distil
 
     out = out.expanduser()
-    if out.exists() and out.stat().st_size:
-        deployed.load(out)  # so that no other file, and no newer one, is overwritten
+    deployed.load_to_update(out)
     selectors = []
     with open_store(store) as opened:
         choices = sorted(
@@ -43,12 +37,7 @@ def deploy(
         raise ValueError(
             f"the store {opened.path} has nothing to deploy for {kernel or 'any kernel'}"
         )
-    data = {"format": deployed.FORMAT, "version": deployed.VERSION}
-    data |= {"winners": [dataclasses.asdict(choice) for choice in choices], "selectors": selectors}
-    # The innermost lists and objects go on one line. JSON has no raw newline inside a string.
-    text = _FLAT.sub(lambda found: re.sub(r"\n *", " ", found[0]), json.dumps(data, indent=1))
-    out.parent.mkdir(parents=True, exist_ok=True)
-    write_whole(out, f"{text}\n".encode())
+    deployed.update(out, winners=list(map(dataclasses.asdict, choices)), selectors=selectors)
     print(
         f"wrote {out}: {counted(len(choices), 'winner')} and {counted(len(selectors), 'selector')}"
     )

@@ -1,8 +1,10 @@
-"""`costmodel run`."""
+"""`costmodel run` and `costmodel pretune`, which run a program as it is."""
 
 import atexit
 import contextlib
+import re
 import runpy
+import subprocess
 import sys
 from pathlib import Path
 from types import ModuleType
@@ -11,23 +13,31 @@ from typing import Annotated, Any
 import typer
 
 SETTINGS = {"allow_interspersed_args": False, "ignore_unknown_options": True}
+Script = Annotated[str, typer.Argument(help="A Python file; or with -m, a module.")]
+Args = Annotated[list[str] | None, typer.Argument(help="The script's own.")]
+IsModule = Annotated[bool, typer.Option("-m", help="As in `-m pytest`.")]
+# How CuPy, cuda-tile and NVIDIA's bindings say that there is no driver.
+_NO_DRIVER = re.compile(r"InsufficientDriver|libcuda\.so|cudaErrorNoDevice")
+_ONLY_TORCH = "costmodel: this needs a real GPU. The stand-in serves torch, Triton and cuTile only."
 
 
 def run(
-    script: Annotated[str, typer.Argument(help="A Python file; or with -m, a module.")],
-    args: Annotated[list[str] | None, typer.Argument(help="The script's own.")] = None,
-    is_module: Annotated[bool, typer.Option("-m", help="As in `run -m pytest`.")] = False,
+    script: Script,
+    args: Args = None,
+    is_module: IsModule = False,
     triton: Annotated[
         bool, typer.Option("--triton", help="Tune its Triton kernels, in place of triton.autotune.")
     ] = False,
+    target: Annotated[
+        str | None, typer.Option(help='A GPU, such as H100, for which the CPU stands in as "cuda".')
+    ] = None,
 ) -> None:
     """Run a program as it is. Without --triton, its cuTile kernels run on the CPU where its arrays
     are there.
     """
-    if not is_module and not Path(script).is_file():
-        raise ValueError(f"there is no script {script}")
-    sys.argv = [script, *(args or ())]
-    sys.path.insert(0, str(Path.cwd() if is_module else Path(script).resolve().parent))
+    if triton and target is not None:
+        raise ValueError("--triton times kernels on a real GPU; with a --target, use `pretune`")
+    _check_script(script, is_module)
     until_exit = contextlib.ExitStack()  # a program's threads and exit handlers outlive its script
     if triton:
         from ..decorator.triton.patch import patch_triton
@@ -36,19 +46,74 @@ def run(
     else:
         from ..exhaustive import cutile_on_cpu
 
-        until_exit.enter_context(cutile_on_cpu())
+        until_exit.enter_context(cutile_on_cpu(target))
     atexit.register(until_exit.close)
+    if not _has_run(script, args or [], is_module, is_stood_in=target is not None):
+        sys.exit(1)
+
+
+def pretune(
+    script: Script,
+    target: Annotated[list[str], typer.Option(help="A GPU, such as H100. It may be repeated.")],
+    args: Args = None,
+    is_module: IsModule = False,
+    out: Annotated[Path, typer.Option(help="The winners file to add to.")] = Path("winners.json"),
+    launches: Annotated[
+        Path | None, typer.Option(help="Also save the launches here, for `train --launches`.")
+    ] = None,
+    builds: Annotated[int, typer.Option(help="Configs to compile for each launch.")] = 3,
+) -> None:
+    """Choose a program's configs for a GPU that is not here. Nothing is timed or checked."""
+    from .. import pretuning
+
+    _check_script(script, is_module)
+    names = list(dict.fromkeys(name.strip() for some in target for name in some.split(",")))
+    session = pretuning.pretune(names, out=out, launches=launches, builds=builds)
+    if len(names) > 1:
+        # A library asks about the GPU once, as it is imported, so each GPU gets a process.
+        options = [
+            f"--out={out}",
+            f"--builds={builds}",
+            *[f"--launches={launches}"] * bool(launches),
+        ]
+        program = [*options, *["-m"] * is_module, "--", script, *(args or ())]
+        command = [sys.executable, "-m", "costmodel", "pretune"]
+        statuses = [subprocess.call([*command, f"--target={name}", *program]) for name in names]
+        sys.exit(any(statuses))
+    with session as choices:
+        try:
+            has_run = _has_run(script, args or [], is_module, is_stood_in=True)
+        except SystemExit as ended:
+            if ended.code:
+                raise
+            has_run = True
+    if not has_run or not choices:
+        sys.exit(1)
+
+
+def _check_script(script: str, is_module: bool) -> None:
+    if not is_module and not Path(script).is_file():
+        raise ValueError(f"there is no script {script}")
+
+
+def _has_run(script: str, args: list[str], is_module: bool, is_stood_in: bool) -> bool:
+    """Run the program. If it raises, show that as Python would, and not as an error of ours."""
+    sys.argv = [script, *args]
+    sys.path.insert(0, str(Path.cwd() if is_module else Path(script).resolve().parent))
     try:
         if is_module:
             runpy.run_module(script, run_name="__main__", alter_sys=True)
         else:
             _run_as_main(Path(script).absolute())
-    except Exception as error:  # as Python would show it, and not as one of ours
+    except Exception as error:
         frames = error.__traceback__
         while frames and frames.tb_frame.f_globals.get("__name__") in (__name__, "runpy"):
             frames = frames.tb_next
+        if is_stood_in and _NO_DRIVER.search(str(error)):
+            error.add_note(_ONLY_TORCH)
         sys.excepthook(type(error), error.with_traceback(frames), frames)
-        sys.exit(1)
+        return False
+    return True
 
 
 def _report(patch: Any) -> None:

@@ -338,15 +338,15 @@ def _holds_arrays(value: Any) -> bool:
 
 
 def _torch_layout(tensor: Any) -> Layout:
-    if tensor.device.type not in ("cpu", "cuda"):
-        raise TypeError(f"tensors on {tensor.device} are not supported, only on the CPU or CUDA")
+    if (device := pytorch.device_of(tensor)).type not in ("cpu", "cuda"):
+        raise TypeError(f"tensors on {device} are not supported, only on the CPU or CUDA")
     if tensor.is_neg() or tensor.is_conj():
         raise TypeError(
             "a tensor's memory does not hold its values yet; call .resolve_conj().resolve_neg()"
         )
     dtype = dtype_named(pytorch.dtype_name(tensor.dtype))
     strides = tuple(stride * dtype.itemsize for stride in tensor.stride())
-    return Layout(tensor.data_ptr(), tuple(tensor.shape), strides, dtype, str(tensor.device), True)
+    return Layout(tensor.data_ptr(), tuple(tensor.shape), strides, dtype, str(device), True)
 
 
 def _described_layout(interface: Mapping[str, Any]) -> Layout:

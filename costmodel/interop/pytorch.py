@@ -42,6 +42,17 @@ _DEFAULTS = {
 }
 
 
+# The marks that the stand-in for a GPU puts on a storage, which all its views share.
+ON_GPU, NO_VALUES = "_costmodel_is_on_gpu", "_costmodel_has_no_values"
+
+
+class StandIn:
+    """The state of the stand-in for a missing GPU, which holds for the whole process."""
+
+    is_active = False  # then a tensor that says "cuda" is on the CPU
+    recorder: Any = None  # under `pretune`, the `Recorder` that gets launches in place of a GPU
+
+
 def loaded() -> Any:
     """torch, if this process has imported it."""
     return sys.modules.get("torch")
@@ -49,6 +60,34 @@ def loaded() -> Any:
 
 def is_tensor(value: Any) -> bool:
     return isinstance(value, getattr(loaded(), "Tensor", ()))
+
+
+def device_of(tensor: Any) -> Any:
+    """The device that has a tensor's memory."""
+    is_stood_in = StandIn.is_active and is_marked(tensor, ON_GPU)
+    return loaded().device("cpu") if is_stood_in else tensor.device
+
+
+def storage_of(tensor: Any) -> Any:
+    """None for a tensor that has none, such as a sparse one."""
+    try:
+        return tensor.untyped_storage()
+    except RuntimeError:
+        return None
+
+
+def is_marked(tensor: Any, name: str) -> bool:
+    return getattr(storage_of(tensor), name, False)
+
+
+def mark(storage: Any, name: str, value: bool = True) -> None:
+    if storage is not None:
+        setattr(storage, name, value)
+
+
+def cuda_start(torch: Any) -> tuple[str, Callable[[], None]]:
+    """The name in `torch.cuda` and the function with which every use of a GPU begins."""
+    return "_lazy_init", torch.cuda._lazy_init
 
 
 def is_module(value: Any) -> bool:

@@ -67,7 +67,7 @@ class LocalBuilder(Builder):
         return _in_threads(self._build, candidates)
 
     def needs_of_all(
-        self, candidates: Sequence[Sequence[Kernel]]
+        self, candidates: Sequence[Sequence[Kernel]], on_each: Callable[..., object] = lambda: None
     ) -> list[list[dict[str, int]] | TrialFailure]:
         """For each candidate what its kernels need on the target, or why it has no build."""
 
@@ -76,6 +76,8 @@ class LocalBuilder(Builder):
                 return [kernel.needs(self) for kernel in kernels]
             except TrialFailure as failure:
                 return failure
+            finally:
+                on_each()
 
         return _in_threads(needs, candidates)
 

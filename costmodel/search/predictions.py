@@ -106,7 +106,10 @@ class Predictions:
             if isinstance(needs, list):
                 structure = record_for(kernels[index], target).get("structure", {})
                 builds.append((wanted[index], with_resources(structure, needs)))
-                self._resources[index], failure = with_resources({}, needs), _excess(needs, target)
+                self._resources[index], failure = (
+                    with_resources({}, needs),
+                    cubin.excess(needs, target),
+                )
             if isinstance(failure, TrialFailure):
                 self._errors[index] = failure.message
                 ranker.put_last(wanted[index])
@@ -147,12 +150,3 @@ def _check_buildable(count: int, factory: Factory | None, target: Target) -> Non
             f"build=True compiles at most {MOST_BUILT} configs in a call, and not {count:,}; "
             "give a count"
         )
-
-
-def _excess(needs: Sequence[dict[str, int]], target: Target) -> TrialFailure | None:
-    try:
-        for one in filter(None, needs):
-            cubin.refuse_if_too_large(one, target)
-    except TrialFailure as failure:
-        return failure
-    return None

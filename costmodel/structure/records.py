@@ -42,13 +42,31 @@ def details_of(
     return {"structure": record_of(describe([whole], target, math.inf), 0), "launches": kept}
 
 
+def launches_as_data(
+    launches: Sequence[LaunchDescriptor], budget: reading.Budget
+) -> list[dict[str, Any]]:
+    """As JSON data, with their IR. The code is None for a launch that the compiler refuses."""
+    found: list[dict[str, Any]]
+    found = [launch._asdict() | {"code": [], "constants": []} for launch in launches]
+    places: dict[Code, dict[Any, list[int]]] = collections.defaultdict(dict)
+    for at, launch in enumerate(launches):
+        if launch.code:
+            places[launch.code].setdefault(launch.constants, []).append(at)
+    for code, by_constants in places.items():
+        distinct = list(by_constants)
+        for group in reading.read(code, distinct, budget):
+            numbers = np.array(group.numbers, np.int64).reshape(-1, len(group.rows) or 1).T.tolist()
+            for row, own in zip(group.rows.tolist(), numbers, strict=False):
+                for at in by_constants[distinct[row]]:
+                    found[at] |= {"code": [] if group.form == "" else group.form, "constants": own}
+    return found
+
+
 def launch_as_data(launch: LaunchDescriptor, budget: reading.Budget) -> dict[str, Any]:
-    """As JSON data, with its IR. The values in its arrays are the user's, and are left out."""
-    groups = reading.read(launch.code, [launch.constants], budget) if launch.code else []
-    ir = [(one.form, [int(n[0]) for n in one.numbers]) for one in groups if one.form]
+    """As a run stores it. The values in its arrays are the user's, and are left out."""
+    [data] = launches_as_data([launch], budget)
     words = [word[:2] if type(word) is ArrayExtent else word for word in launch.words]
-    form, numbers = ir[0] if ir else ([], [])
-    return launch._asdict() | {"code": form, "constants": numbers, "words": words}
+    return data | {"code": data["code"] or [], "words": words}
 
 
 def launch_from_data(data: Mapping[str, Any]) -> LaunchDescriptor:

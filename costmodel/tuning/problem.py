@@ -35,13 +35,28 @@ def problem_of(
         "toolchain": toolchain_of(kernels),
         "source": digest([kernel.identity()["source"] for kernel in kernels]),
     }
-    name, shape = options.name or name_of(kernels), check_shape(options.shape)
-    if options.shape is None:
-        shape = shape_for(kernels, normalise_fields(config)) | labels
-        shape = labelled(shape, names_for(shape, kernels, name, store))
-    if isinstance(shape, Labelled) and shape.names:
-        context["labels"] = shape.names
-    return Problem(name, target, shape, context)
+    name = options.name or name_of(kernels)
+    shape = shape_in(config, kernels, options, labels, store)
+    return Problem(name, target, shape, context | labels_of(shape))
+
+
+def shape_in(
+    config: Any,
+    kernels: Sequence[Kernel],
+    options: Options,
+    labels: dict[str, Any],
+    store: StoreAccess,
+) -> dict[str, Any]:
+    """The caller's shape, or else one that is read from the kernels' arguments."""
+    if options.shape is not None:
+        return check_shape(options.shape)
+    shape = shape_for(kernels, normalise_fields(config)) | labels
+    return labelled(shape, names_for(shape, kernels, options.name or name_of(kernels), store))
+
+
+def labels_of(shape: dict[str, Any]) -> dict[str, Any]:
+    """What a problem's context keeps of a shape whose entries have names."""
+    return {"labels": shape.names} if isinstance(shape, Labelled) and shape.names else {}
 
 
 def as_config(baseline: Any, candidates: Candidates, space: Space | list[Any]) -> Any:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from ..backends.extraction import structure_extractor
-from ..backends.naming import tiles_of
+from ..backends.naming import name_of, tiles_of
 from ..errors import TrialFailure, TuningError
 from ..measure.check.checker import Checker, saved
 from ..measure.device_worker import DeviceWorker
@@ -21,7 +21,8 @@ from ..options import Factory, Options, check_shape
 from ..search import Ranker
 from ..space import Space, budget, candidates_of, first_guesses
 from ..store import Problem, StoreAccess
-from .problem import problem_of
+from ..targets import Target
+from .problem import labels_of, problem_of, shape_in
 
 
 class Task:
@@ -61,6 +62,14 @@ class Task:
         about = self.worker.target, self.options, self.labels, self.store
         return problem_of(self.first, self.kernels, *about)
 
+    @property
+    def name(self) -> str:
+        return self.options.name or name_of(self.kernels)
+
+    @property
+    def shape(self) -> dict[str, Any]:
+        return shape_in(self.first, self.kernels, self.options, self.labels, self.store)
+
     def validate(self) -> None:
         """Work out and save the references, and refuse what would fail later."""
         given = self.options
@@ -74,9 +83,16 @@ class Task:
         if options.sanitize:
             sanitizers(self._job.plan.device)
 
-    def ranker(self, unranked: int = 0) -> Ranker:
-        """A ranker for this problem. With at most `unranked` configs, it loads no model."""
-        options, problem = self.options, self.problem
+    def ranker(self, unranked: int = 0, target: Target | None = None) -> Ranker:
+        """A ranker for this problem, on the worker's device or else on another `target`.
+
+        With at most `unranked` configs, it loads no model.
+        """
+        options = self.options
+        if target:
+            problem = Problem(self.name, target, self.shape, labels_of(self.shape))
+        else:
+            problem = self.problem
         if options.tiles is None:
             options = options.replace(tiles=tiles_of(self.kernels, self.first, problem.shape))
         shape = problem.shape if options.shape is None else options.shape

@@ -1,13 +1,15 @@
 """Access to the private parts of cuda-tile's kernels. `compiler.adapter` does that for its IR."""
 
+import contextlib
 import functools
 import sys
 import typing
 from types import FunctionType
 from typing import Any
 
+from ...core.patching import override
 from ...core.values import record_fields
-from ...errors import SetupError, import_extra
+from ...errors import CannotStandIn, SetupError, import_extra
 from ..functions import nameless_copy
 
 SUPPORTED = ("1.9.",)
@@ -47,6 +49,21 @@ def compiler_timeout() -> float | None:
     from cuda.tile._cext import default_tile_context
 
     return default_tile_context.config.compiler_timeout_sec
+
+
+def answering(capability: tuple[int, int] | None) -> contextlib.ExitStack:
+    """Make cuda-tile report a GPU of this compute capability. The result undoes that."""
+    from cuda.tile import _cext, _compile, _execution
+
+    def get_compute_capability(*_: Any) -> tuple[int, int]:
+        if not capability:
+            raise CannotStandIn("cuda-tile asks about the GPU, and the target is not NVIDIA's")
+        return capability
+
+    undo = override(_cext, get_driver_version=lambda: (13, 0))
+    for module in (_cext, _compile, _execution):
+        undo.push(override(module, get_compute_capability=get_compute_capability))
+    return undo
 
 
 def exception_named(name: str) -> type | None:

@@ -11,7 +11,9 @@ from typing import Any
 
 from ...compiler.adapter import lower
 from ...compiler.ir import Function
+from ...compiler.passes.effects import ArgumentAccess
 from ...core.values import digest
+from ...interop.arrays import arrays_in
 from ...structure import Code, Hint, LaunchDescriptor
 from ..descriptors import LastArguments, words_for
 from ..fingerprint import fingerprint
@@ -42,6 +44,17 @@ def launch_descriptor(
     maker = memo[key][0]
     made = maker.launch_descriptor(kernel, tuple(filter(_is_plain, held)), args, grid)
     return made._replace(hints=tuple(_hints(adapter.hints_of(kernel) | {**(hints or {})})))
+
+
+def written_by(
+    launch: LaunchDescriptor, kernel: Any, args: Sequence[Any], memo: dict[Any, Any]
+) -> list[Any]:
+    """The arrays among `args` that this launch's IR stores to."""
+    assert launch.code and launch.code.read
+    if (key := (launch.code.key, repr(launch.constants))) not in memo:
+        memo[key] = ArgumentAccess(launch.code.read(launch.constants)).written
+    passed = packing.passed_values(args, adapter.annotations_of(kernel))
+    return list(arrays_in([passed[at] for at in memo[key]]))
 
 
 def _hints(given: Mapping[str, Any]) -> Iterator[Hint]:

@@ -1,12 +1,13 @@
 """Which backend runs a cuTile kernel, and with which options. Both hold for the whole process."""
 
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager
 from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 
+from ...core.patching import override
 from ...core.values import whole_number
 from ...interop import cuda
 from ...interop.arrays import arrays_in, device_index, layout_of
@@ -41,7 +42,7 @@ def set_backend(backend: str | TileBackend | None) -> AbstractContextManager[Any
 
     It is "cpu", "cuda" or a registered backend. None or "auto" picks by the arrays' device.
     """
-    return override(Current, "backend", None if backend in (None, "auto") else named(backend))
+    return override(Current, backend=None if backend in (None, "auto") else named(backend))
 
 
 def backend_options(*, threads: int | None = None, **others: Any) -> AbstractContextManager[Any]:
@@ -54,7 +55,7 @@ def backend_options(*, threads: int | None = None, **others: Any) -> AbstractCon
     known = [*_backends.values(), Current.backend]
     if others and all(backend in (None, *BUILT_IN.values()) for backend in known):
         raise TypeError(f"the built-in backends have the option 'threads', not {min(others)!r}")
-    return override(Current, "options", others | ({"threads": int(threads)} if threads else {}))
+    return override(Current, options=others | ({"threads": int(threads)} if threads else {}))
 
 
 def launch(
@@ -89,11 +90,3 @@ def named(backend: Any) -> TileBackend:
     if not isinstance(backend, str) or backend not in _backends:
         raise ValueError(f"there is no backend {backend!r}; choose from {', '.join(_backends)}")
     return _backends[backend]
-
-
-def override(owner: Any, name: str, value: Any) -> ExitStack:
-    """Set an attribute at once. If the result is used in a `with`, its end undoes the change."""
-    undo = ExitStack()
-    undo.callback(setattr, owner, name, getattr(owner, name))
-    setattr(owner, name, value)
-    return undo

@@ -85,6 +85,19 @@ class CuTileKernel(Kernel):
     def name(self) -> str:
         return adapter.function_of(self.kernel).__qualname__
 
+    @property
+    def module(self) -> str:
+        return adapter.function_of(self._given[0]).__module__
+
+    def written(self, memo: dict[Any, Any]) -> Sequence[Any]:
+        from . import descriptors
+
+        try:
+            launch = self.launch_descriptor(memo)
+            return descriptors.written_by(launch, self._given[0], self.args, memo)
+        except Exception:  # its code cannot be read
+            return super().written(memo)
+
     def identity(self) -> dict[str, Any]:
         function = adapter.function_of(self.kernel)
         settings = adapter.hints_of(self.kernel) | dict(self.options)

@@ -7,25 +7,27 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from ...core.imports import after_import
+from ...core.patching import override
 from ...interop import cuda
 from ...interop.arrays import arrays_in, layout_of, members_of
+from ...stand_in import without_a_target
 from ...targets import cpu
-from . import adapter, dispatch, stand_ins
+from . import adapter, dispatch
 from .protocol import as_grid
 
 _lock, _users, _patches = threading.Lock(), list[None](), contextlib.ExitStack()
 
 
 @contextlib.contextmanager
-def redirected(search: Callable[..., Any]) -> Iterator[None]:
+def redirected(search: Callable[..., Any], predict: Callable[..., Any]) -> Iterator[None]:
     """Patch cuTile for host arrays, with `search` in place of its `exhaustive_search`.
 
+    For a GPU's arrays, `predict` is asked first, and may spare cuTile's own search.
     Uses may nest or overlap. The patches are removed when the last one ends.
     """
     with _lock:
         if not _users:
-            _install(search)
+            _install(search, predict)
         _users.append(None)
     try:
         yield
@@ -36,7 +38,7 @@ def redirected(search: Callable[..., Any]) -> Iterator[None]:
                 _patches.close()
 
 
-def _install(search: Callable[..., Any]) -> None:
+def _install(search: Callable[..., Any], predict: Callable[..., Any]) -> None:
     ct = adapter.tile()
     importlib.import_module("cuda.tile.tune")
     cpu.usable_cores()  # it imports joblib, which fails once the main thread has ended
@@ -65,12 +67,14 @@ def _install(search: Callable[..., Any]) -> None:
         *rest: Any,
         **how: Any,
     ) -> Any:
-        chosen = search if _makes_host_arrays(args_fn, search_space) else tune_on_gpu
-        return chosen(search_space, stream, grid_fn, kernel, args_fn, *rest, **how)
+        given = search_space, stream, grid_fn, kernel, args_fn, *rest
+        if _makes_host_arrays(args_fn, search_space):
+            return search(*given, **how)
+        return predict(*given, **how) or tune_on_gpu(*given, **how)
 
-    _patches.push(dispatch.override(ct, "launch", launch))
-    _patches.push(dispatch.override(ct.tune, "exhaustive_search", exhaustive_search))
-    _patches.callback(after_import("torch", _stand_in_for_cuda))
+    _patches.push(override(ct, launch=launch))
+    _patches.push(override(ct.tune, exhaustive_search=exhaustive_search))
+    _patches.enter_context(without_a_target())
 
 
 def _is_for_host(args: Sequence[Any]) -> bool:
@@ -100,9 +104,3 @@ def _refuse_named_tuples(args: Sequence[Any]) -> None:
             raise TypeError(f"ct.launch takes only plain tuples, and no {type(value).__name__}")
         if isinstance(value, tuple) or hasattr(value, "__dataclass_fields__"):
             _refuse_named_tuples(members_of(value) or ())
-
-
-def _stand_in_for_cuda(torch: Any) -> None:
-    if not torch.cuda.is_available():
-        for name, value in stand_ins.for_cuda(torch).items():
-            _patches.push(dispatch.override(torch.cuda, name, value))

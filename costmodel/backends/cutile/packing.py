@@ -98,6 +98,11 @@ def known_words(args: Sequence[Any], notes: Sequence[Any]) -> Iterator[Any]:
             yield from [None, len(value)] if isinstance(value, list) else [value]
 
 
+def passed_values(args: Sequence[Any], notes: Sequence[Any]) -> list[Any]:
+    """A value for each of the arguments that the kernel's IR has."""
+    return [value for _, value, _ in _leaves(args, notes)]
+
+
 def _parts(value: Any, note: Any) -> tuple[Sequence[Any], Sequence[Any]] | None:
     """The items of a tuple or dataclass, with their annotations."""
     if isinstance(value, tuple):

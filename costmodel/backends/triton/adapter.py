@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 import xxhash
 
+from ...core.patching import override
 from ...core.values import digest
 from ...errors import import_extra
 from ...interop.arrays import Layout, dtype_named, is_array, layout_of, outline_of
@@ -106,18 +107,27 @@ def without_data(value: Any) -> Any:
     return value.item() if isinstance(value, np.generic) else value
 
 
+def target_for(arch: str) -> Any:
+    from triton.backends.compiler import GPUTarget
+
+    if arch.startswith("gfx"):
+        return GPUTarget("hip", arch, 64 if arch.startswith("gfx9") else 32)
+    return GPUTarget("cuda", int(arch.removeprefix("sm_")), 32)
+
+
+def with_driver(driver: Any) -> contextlib.ExitStack:
+    """Make this Triton's driver. The result undoes that, also if Triton had none."""
+    return override(triton().runtime.driver, _active=driver)
+
+
 def compile_kernel(
     kernel: Any, arguments: dict[str, Any], options: dict[str, Any], arch: str
 ) -> bytes:
     """Compile as `kernel[grid](...)` would, without a GPU. `arch` is as "sm_90" or "gfx942"."""
-    from triton.backends.compiler import GPUTarget
     from triton.compiler import ASTSource, make_backend
     from triton.runtime.jit import create_function_from_signature
 
-    if arch.startswith("gfx"):
-        target = GPUTarget("hip", arch, 64 if arch.startswith("gfx9") else 32)
-    else:
-        target = GPUTarget("cuda", int(arch.removeprefix("sm_")), 32)
+    target = target_for(arch)
     backend, given = make_backend(target), {n: _as_pointer(v) for n, v in arguments.items()}
     binder = create_function_from_signature(kernel.signature, kernel.params, backend)
     options = {"debug": bool(kernel.debug), **options}

@@ -1,7 +1,7 @@
 """The description of a Triton kernel."""
 
 import ctypes
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from ...core.values import fields_of, normalise
@@ -14,6 +14,7 @@ from .. import binary as binaries
 from ..launching import LoadedFunction, remember
 from . import adapter
 from .descriptors import TritonDescriptors
+from .effects import effects_of
 
 _PLAIN = {int, float, bool, str, type(None)}
 
@@ -49,6 +50,25 @@ class TritonKernel(Kernel):
     @property
     def name(self) -> str:
         return str(self.kernel.fn.__qualname__)
+
+    @classmethod
+    def of_launch(cls, kernel: Any, grid: Any, named: Mapping[str, Any]) -> "TritonKernel":
+        """What `kernel[grid](**named)` launches."""
+        named = {**adapter.defaults_of(kernel.fn), **named}
+        options = {name: value for name, value in named.items() if name not in kernel.arg_names}
+        args = tuple(named[name] for name in kernel.arg_names)
+        return cls(kernel, grid=grid, args=args, meta=options)
+
+    @property
+    def module(self) -> str:
+        return str(self.kernel.fn.__module__)
+
+    def written(self, memo: dict[Any, Any]) -> Sequence[Any]:
+        effects, named = effects_of(self.kernel, memo), self._arguments()
+        arrays = {name: own for name in named if (own := list(arrays_in([named[name]])))}
+        absent = {name for name, value in named.items() if value is None}
+        names = arrays if effects.writes_unseen(set(arrays), absent) else effects.written
+        return [array for name in names for array in arrays.get(name, ())]
 
     def identity(self) -> dict[str, Any]:
         meta = {name: normalise(value) for name, value in self.meta.items()}

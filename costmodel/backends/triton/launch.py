@@ -24,6 +24,7 @@ from ..functions import function_in, source_of
 from . import adapter, hooks
 from .descriptors import READ_OPTIONS, TritonDescriptors
 from .effects import Effects, effects_of
+from .kernel import TritonKernel
 
 _QUANTILES = (0.5, 0.2, 0.8)  # as Triton asks them of `do_bench`
 _SHORTEST_S = 1e-12
@@ -197,6 +198,10 @@ class TritonLaunch(Kernel):
         return str(self._kernel.function.__name__)
 
     @property
+    def module(self) -> str:
+        return str(self._kernel.function.__module__)
+
+    @property
     def results(self) -> tuple[Any, ...]:
         return tuple(self.call.roles["results"])
 
@@ -313,12 +318,7 @@ class TritonLaunch(Kernel):
     def launch_descriptor(self, memo: dict[Any, Any]) -> LaunchDescriptor | None:
         if not self._kernel.is_compiled or not self.grid:
             return None
-        kernel, bound = self._kernel.jit, self._bound
-        if self.config.pre_hook and any(map(adapter.is_descriptor, bound.values())):
-            # The hook sets the descriptors' block shapes. It gets tensors that it cannot harm.
-            bound = {name: _without_memory(value) for name, value in bound.items()}
-            if self.call.launches_may_wait or not _survives(self.config.pre_hook, bound):
-                raise NotImplementedError("its pre_hook cannot run without the tensors' data")
+        kernel, bound = self._kernel.jit, self._with_block_shapes()
         args = tuple(bound[name] for name in kernel.arg_names)
         options = {name: bound[name] for name in READ_OPTIONS if name in bound}
         if not (maker := memo.get(key := (TritonLaunch, *options))):
@@ -326,6 +326,21 @@ class TritonLaunch(Kernel):
         if any(hasattr(v, "base") and not adapter.is_descriptor(v) for v in args):
             raise NotImplementedError("it has an argument from triton.reinterpret")
         return maker.launch_descriptor(args, options, self.grid)
+
+    def detached(self) -> TritonKernel:
+        """The same launch as a kernel that can be compiled for any GPU."""
+        named = {n: v for n, v in self._with_block_shapes().items() if n not in ("grid", "warmup")}
+        return TritonKernel.of_launch(self._kernel.jit, self.grid, named)
+
+    def _with_block_shapes(self) -> dict[str, Any]:
+        """Its arguments, once the config's hook has set the block shapes of any descriptors."""
+        bound = self._bound
+        if self.config.pre_hook and any(map(adapter.is_descriptor, bound.values())):
+            # The hook gets tensors that it cannot harm.
+            bound = {name: _without_memory(value) for name, value in bound.items()}
+            if self.call.launches_may_wait or not _survives(self.config.pre_hook, bound):
+                raise NotImplementedError("its pre_hook cannot run without the tensors' data")
+        return bound
 
     def recipe(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
         raise TypeError("a call under @triton_autotune cannot leave its process")

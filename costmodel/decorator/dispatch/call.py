@@ -24,6 +24,7 @@ from ...tuning.problem import as_config
 from ...tuning.task import Task
 from ..keys.buckets import divisors_in, tiles_in
 from ..keys.layout import as_text
+from . import deployed, pretuned
 from .choice import Choice
 from .settings import Settings
 
@@ -136,6 +137,19 @@ class Invocation(ABC):
             is_legal = space.definition.sieve(self.shape, self.target).suits(baseline)
             return baseline if is_legal else None
         return baseline
+
+    @functools.cached_property
+    def signature(self) -> pretuned.Signature:
+        return pretuned.Signature.of(self.settings.options.name, self.task.kernels, self.shape)
+
+    @functools.cached_property
+    def predicted(self) -> pretuned.PredictedChoice | None:
+        """What `pretune` chose for this call or the likest one, if the winners file has that."""
+        filed = deployed.load(self.settings.winners).predictions
+        return pretuned.nearest(filed, self.signature, self.target) if filed else None
+
+    def predicted_configs(self) -> list[Any]:
+        return self.legal(self.predicted.configs) if self.predicted else []
 
     # The digests that a choice is stored under, from the least specific to the most.
 

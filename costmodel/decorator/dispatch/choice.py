@@ -13,6 +13,7 @@ SOURCES = {
     "nearby shape": "the search for a nearby shape",
     "winners file": "the winners file",
     "selector": "the deployed selector",
+    "pretuned": "a prediction in the winners file",
     "prediction": "the model's ranking",
     "baseline": "the baseline",
     "first rank": "the first rank of its group",

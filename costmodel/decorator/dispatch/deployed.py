@@ -1,20 +1,25 @@
-"""Reading the file that `costmodel deploy` writes. It needs no store and no XGBoost."""
+"""The winners file, which `deploy` and `pretune` write. It needs no store and no XGBoost."""
 
 import functools
 import json
 import math
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from ...core.labels import relabelled
-from ...core.paths import StrPath
+from ...core.paths import StrPath, write_whole
 from ...core.values import SIZE_RELATIONS, is_number
 from ...store import Problem, StoredChoice
 from ...targets import Target
+from .pretuned import PredictedChoice
 
-FORMAT, VERSION = "costmodel winners", 1
+FORMAT, VERSION = "costmodel winners", 2  # a file without predictions is still of version 1
+_NOTICE = "The configs under 'predictions' were predicted by a model. None was timed or checked."
+_FLAT = re.compile(r"[\[{][^\[\]{}]*[\]}]")
+_IN_A_PREDICTION = {"kernel": str, "target": str, "shape": dict, "labels": dict, "configs": list}
 _LARGEST_BYTES = 64 << 20
 _IN_A_SELECTOR = {"kernel": str, "target": str, "configs": dict, "otherwise": str}
 _IN_ANY_DETAILS = {"finalists": list, "code": str, "space": str}
@@ -28,6 +33,7 @@ class Deployed:
 
     choices: list[StoredChoice] = field(default_factory=list)
     selectors: list[dict[str, Any]] = field(default_factory=list)
+    predictions: list[PredictedChoice] = field(default_factory=list)
     _models: dict[int, Any] = field(default_factory=dict)  # by selector, once they are unpacked
 
     def ranking(self, kernel: str, target: str, shape: dict[str, Any]) -> list[dict[str, Any]]:
@@ -100,7 +106,9 @@ def _parsed(file: Path, _modified: int) -> Deployed:
                 _require(details := winner["details"], _IN_ANY_DETAILS)
                 _require(details, _IN_TODAYS_DETAILS if "format" in details else {})
             filed = (one | {"details": one["details"] | {"filed": True}} for one in data["winners"])
-            return Deployed([StoredChoice(**one) for one in filed], list(data["selectors"]))
+            predictions = list(map(_prediction, data.get("predictions", ())))
+            choices = [StoredChoice(**one) for one in filed]
+            return Deployed(choices, list(data["selectors"]), predictions)
     except _DAMAGE as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise ValueError(f"{file} is damaged, or is not a file of winners ({cause})") from error
@@ -108,6 +116,38 @@ def _parsed(file: Path, _modified: int) -> Deployed:
         f"{file} has format version {data['version']}, which is newer than this release's "
         f"{VERSION}; upgrade costmodel"
     )
+
+
+def load_to_update(file: Path) -> Deployed:
+    """What a file holds, if anything. It raises for one that must not be overwritten."""
+    return load(file if file.exists() and (file.stat().st_size or file.is_dir()) else None)
+
+
+def update(file: Path, **members: list[Any]) -> None:
+    """Write `winners`, `selectors` or `predictions` into the file, and keep what else it has."""
+    is_new = load_to_update(file) == Deployed()
+    known = {} if is_new else json.loads(file.read_bytes())
+    lists = {
+        name: known.get(name, []) for name in ("predictions", "winners", "selectors")
+    } | members
+    if lists["predictions"]:
+        data = {"format": FORMAT, "version": VERSION, "notice": _NOTICE, **lists}
+    else:
+        del lists["predictions"]
+        data = {"format": FORMAT, "version": 1, **lists}
+    # The innermost lists and objects go on one line. JSON has no raw newline inside a string.
+    text = _FLAT.sub(lambda found: re.sub(r"\n *", " ", found[0]), json.dumps(data, indent=1))
+    file.parent.mkdir(parents=True, exist_ok=True)
+    write_whole(file, f"{text}\n".encode())
+    _parsed.cache_clear()  # two writes may fall within one tick of the file's clock
+
+
+def _prediction(entry: dict[str, Any]) -> PredictedChoice:
+    _require(entry, _IN_A_PREDICTION)
+    if not entry["configs"] or not all(isinstance(one, dict) for one in entry["configs"]):
+        raise ValueError(f"the configs of {entry['kernel']} are {entry['configs']!r:.40}")
+    Target(entry["target"])  # which refuses an empty name
+    return PredictedChoice(**entry)
 
 
 def _require(entry: dict[str, Any], members: Mapping[str, type]) -> None:

@@ -99,6 +99,9 @@ class Dispatcher:
                     return dataclasses.replace(choice, is_final=bool(covering))
         if call.baseline is not None:
             return Choice(call.baseline, "baseline", is_final=False)
+        predicted = call.predicted_configs() if self._settings.mode != "tune" else []
+        for config in filter(call.builds, predicted):
+            return Choice(config, "pretuned", is_final=False)
         said = f"{call.name} is not tuned, since {cause}; its top-ranked config runs, unchecked"
         self._warn_once("untried", said)
         ranked = call.task.ranker().favourites(_PREDICTED)
@@ -134,11 +137,14 @@ class Dispatcher:
         return [c for c in self._known(call, call.kind) if c.target == call.target.model]
 
     def _ranked(self, call: Invocation, mode: str) -> tuple[list[Any], str, bool]:
-        """Configs ranked by a selector or the model, their source, and whether to check them."""
+        """Configs ranked by the file or the model, their source, and whether to check them."""
         winners = deployed.load(self._settings.winners)
         selected = winners.ranking(call.name, call.target.model, call.shape)
         is_checked = self._settings.options.reference is not None
-        if (ranked := call.legal(selected, most=_PREDICTED)) or mode != "predict":
+        ranked = call.legal(selected, most=_PREDICTED)
+        if not ranked and (predicted := call.predicted_configs()):
+            return predicted, "pretuned", is_checked or call.baseline is not None
+        if ranked or mode != "predict":
             return ranked, "selector", is_checked
         prediction = (ranker := call.task.ranker()).prediction
         ranked = ranker.favourites(_PREDICTED * bool(prediction or call.baseline is None))
@@ -176,7 +182,7 @@ class Dispatcher:
         known = refuted + self._earlier(call)
         ranked, source, is_checked = self._ranked(call, mode)
         earlier = call.legal(f for c in known[:2] for f in (c.config, *records.rivals_of(c)))
-        stored = earlier or ranked * (source == "selector")
+        stored = earlier or ranked * (source != "prediction")
         if stored and not call.builds(stored[0]):
             complaints.append(f"the stored config {stored[0]} of {call.name} no longer compiles")
         choice, failures = reuse.first_right(call, earlier, earlier[1:])

@@ -121,6 +121,12 @@ def mismatch_of_file(call: Invocation) -> str | None:
     pairs = {(choice.kernel, choice.target) for choice in filed.choices}
     pairs |= {(selector["kernel"], selector["target"]) for selector in filed.selectors}
     lead = f"the winners in {path} do not match {call.name}"
+    if (predicted := call.predicted) and (call.name, call.target.model) not in pairs:
+        other = f"they were predicted for {predicted.target}, and this is {call.target.name}"
+        return None if predicted.is_for_chip_of(call.target) else f"{lead}: {other}"
+    for one in filed.predictions:
+        name = call.name if one.is_of(call.signature) else f"{one.module}.{one.kernel}".lstrip(".")
+        pairs.add((name, one.target))
     if not (targets := sorted(target for kernel, target in pairs if kernel == call.name)):
         names = ", ".join(sorted({kernel for kernel, _ in pairs})) or "none"
         return f"{lead}: they are for other kernels ({names:.200})"

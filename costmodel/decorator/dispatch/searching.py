@@ -14,6 +14,7 @@ from . import measuring, records
 from .call import Invocation
 from .choice import Choice
 from .measuring import Searched
+from .pretuned import FIRST_TRIES
 
 _FINALISTS, _WITNESSES, RANKED = 3, 2, 16
 _STILL_HOLDS = 1.25  # times the old best
@@ -40,6 +41,7 @@ def searched(call: Invocation, family: Sequence[StoredChoice], has_failed: bool)
         return shared
     elif options.k != "auto":
         options = options.replace(k=_k_for(options.k, family, least=2 if can_compare else 3))
+    options = options.replace(first_tries=call.predicted_configs()[:FIRST_TRIES])
     return remembered(call, measuring.search(call, call.task.space, options), "searched")
 
 

@@ -36,7 +36,7 @@ class Settings(ABC):
 
     @property
     def winners(self) -> StrPath | None:
-        return self.own_winners or os.environ.get("COSTMODEL_WINNERS") or None
+        return winners_now(self.own_winners)
 
     @functools.cached_property
     def checks(self) -> list[str]:
@@ -56,6 +56,10 @@ class Settings(ABC):
 
 def mode_now(own: str | None) -> str:
     return own or checked_mode(os.environ.get("COSTMODEL_MODE"), "COSTMODEL_MODE") or "tune"
+
+
+def winners_now(own: StrPath | None) -> StrPath | None:
+    return own or os.environ.get("COSTMODEL_WINNERS") or None
 
 
 def checked_mode(mode: Any, what: str = "mode") -> str | None:

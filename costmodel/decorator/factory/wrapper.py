@@ -11,7 +11,7 @@ from ...core.cache import Transient, keep
 from ...core.paths import StrPath
 from ...interop.arrays import DATA_OFFSET, word_at
 from ...interop.cuda import handle_of
-from ...interop.pytorch import hide_from_compiler
+from ...interop.pytorch import StandIn, hide_from_compiler
 from ...options import Options
 from ..dispatch.call import Invocation, as_call
 from ..dispatch.memory import MOST_KEYS, Keys, Memory
@@ -69,14 +69,19 @@ def autotune(
 
 
 def _launch(memory: Memory, keys: Keys, call: Invocation) -> Any:
+    if StandIn.recorder and StandIn.recorder.takes(call):
+        return StandIn.recorder.call(call)
     entry, kernels = memory.resolve(keys, call)
     return entry.run(kernels, call.stream)
 
 
 def _prepare(memory: Memory, keys: Keys, call: Invocation) -> None:
     call.is_preparing = True
-    entry, kernels = memory.resolve(keys, call)
-    entry.load(kernels)
+    if StandIn.recorder and StandIn.recorder.takes(call):
+        StandIn.recorder.config_for(call)
+    else:
+        entry, kernels = memory.resolve(keys, call)
+        entry.load(kernels)
 
 
 def _wrapper(settings: FactorySettings, memory: Memory, tuned: Transient, slow: SlowPath) -> Any:

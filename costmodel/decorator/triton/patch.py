@@ -37,6 +37,10 @@ def patch_triton(*, kernels: Kernels | None = None, **defaults: Any) -> "Patch":
     return Patch(defaults, {} if kernels is None else kernels)
 
 
+def is_patched() -> bool:
+    return bool(_active)
+
+
 class Patch(contextlib.ExitStack):
     """The patch of `Autotuner.run`. It is active until `undo`, or the end of its `with` block."""
 

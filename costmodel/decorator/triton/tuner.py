@@ -16,6 +16,7 @@ from ...backends.triton.launch import JitKernel, TritonLaunch
 from ...core.cache import Transient, keep
 from ...core.values import normalise_fields
 from ...errors import NoAgreement, NoRoom, SetupError, TuningError, is_out_of_memory, warn
+from ...interop.pytorch import StandIn
 from ...measure.trial import Trial
 from ..dispatch import reuse
 from ..dispatch.choice import Choice, Explanation
@@ -68,6 +69,8 @@ class Attachment:
 
     def tuner(self, theirs: Any) -> "Tuner":
         """The current `Tuner`. A new one is made if the configs, keys or pruning have changed."""
+        if StandIn.recorder:
+            return StandIn.recorder.tuner_for(theirs, self.request)
         pruning = theirs.early_config_prune, theirs.perf_model, theirs.configs_top_k
         if (given := (theirs.configs, len(theirs.configs), theirs.keys, pruning)) != self._given:
             with locks[0]:
