@@ -17,7 +17,7 @@ from pathlib import Path
 
 import gpu_kit
 
-PARTS = ("demo", "tests", "times", "calls", "library", "ranking", "runs")
+PARTS = ("demo", "tests", "times", "calls", "library", "pretuned", "ranking", "runs")
 MISSED = 3  # the exit status of a part that ran to its end, and fell short of a figure
 _MARKER = "GPU_CHECK_OF"
 _LEAST_SHARE = 0.4  # of a call's time, without which no further part is begun

@@ -39,6 +39,7 @@ from costmodel.store import Store
 from costmodel.store.export import export_csv
 from costmodel.workloads import CUTILE, FOR_GPU, installed
 
+LIBRARY_SIZES = (4096, 32, 128), (1024, 8, 64)
 _LAST_BUILDS_S = 10
 
 
@@ -143,8 +144,7 @@ def library(given: Given) -> Iterator[Step]:
             return torch.load(f"{folder}/r")
 
     def compare(name: str) -> bool:
-        if not importlib.util.find_spec("fla") or not importlib.util.find_spec("liger_kernel"):
-            raise cm.SetupError(f"install {' '.join(LIBRARIES)}, or bring the kit")
+        _require_libraries()
         ours = under("ours", name)
         print(*ours["lines"], sep="\n")
         _export(given.out / "runs-of-libraries.zip", details=False)  # which hold their code
@@ -159,6 +159,48 @@ def library(given: Given) -> Iterator[Step]:
 
     for name in ("dyt", "chunk_simple_gla"):
         yield name, functools.partial(compare, name)
+
+
+def pretuned(given: Given) -> Iterator[Step]:
+    """The libraries under a file from `pretune`, and then with every config timed, for data/."""
+
+    def compare(*sizes: int) -> bool:
+        import torch
+
+        _require_libraries()
+        if not torch.cuda.is_available():
+            raise cm.SetupError("serving a winners file needs a CUDA build of torch")
+        with new_home() as home:
+            winners, python = home / "winners.json", [sys.executable, "-m", "costmodel"]
+            program = [ROOT / "benchmarks/library_program.py", *map(str, sizes)]
+            # Building every config here, side by side, spares the sweep most of its time.
+            options = [f"--target={cm.Target.detect().name}", f"--out={winners}", "--builds=100"]
+            subprocess.run([*python, "pretune", *options, *program], check=True)
+            frozen = {"COSTMODEL_MODE": "frozen", "COSTMODEL_WINNERS": str(winners)}
+            command = [*python, "run", "--triton", *program, f"--results={home}/frozen"]
+            served = subprocess.run(
+                command, env=os.environ | frozen, text=True, capture_output=True
+            )
+            if served.returncode or "CostmodelWarning" in served.stderr or default_store().exists():
+                raise RuntimeError(f"frozen mode has failed, warned or searched: {served.stderr}")
+            try:
+                subprocess.check_call(
+                    [sys.executable, *program, "--sweep", f"--results={home}/swept"]
+                )
+            finally:
+                _export(given.out / f"libraries-{'x'.join(map(str, sizes))}.zip", details=False)
+            ours, swept = (torch.load(home / name) for name in ("frozen", "swept"))
+        pairs = [
+            (name, *pair) for name in ours for pair in zip(ours[name], swept[name], strict=True)
+        ]
+        unlike = {
+            name for name, own, other in pairs if not (own - other).norm() <= 0.02 * other.norm()
+        }
+        value = f"{len(ours) - len(unlike)} of {len(ours)} operators agree {' '.join(unlike)}"
+        return report(f"pretuned for {sizes}", value, not unlike)
+
+    for sizes in LIBRARY_SIZES:
+        yield f"pretuned for {sizes}", functools.partial(compare, *sizes)
 
 
 def runs(given: Given) -> Iterator[Step]:
@@ -184,6 +226,11 @@ def runs(given: Given) -> Iterator[Step]:
         for (name, has_hints), future in zip(jobs, begun, strict=True):
             label = name + " with hints" * has_hints
             yield label, functools.partial(outcome, label, future)
+
+
+def _require_libraries() -> None:
+    if not importlib.util.find_spec("fla") or not importlib.util.find_spec("liger_kernel"):
+        raise cm.SetupError(f"install {' '.join(LIBRARIES)}, or bring the kit")
 
 
 def _export(path: Path, details: bool = True) -> None:

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -20,6 +21,10 @@ IsolateOption = Annotated[
 ]
 StoreOption = Annotated[Path | None, typer.Option(help="The store. By default, your own.")]
 KernelOption = Annotated[str | None, typer.Option(help="Only the kernel with this name.")]
+LaunchesOption = Annotated[
+    list[Path] | None,
+    typer.Option(help="A file from `pretune --launches`, which describes imported runs."),
+]
 TilesOption = Annotated[
     str | None, typer.Option(help="Which parameter divides which dimension, as in tm=m,tn=n.")
 ]
@@ -32,14 +37,25 @@ def open_store(path: Path | None) -> "Store":
     return Store(path or default_store(), create=path is None and not default_store().exists())
 
 
-def read_dataset(path: Path | None, kernel: str | None = None) -> "Dataset":
+def read_dataset(
+    path: Path | None, kernel: str | None = None, launches: Sequence[Path] | None = None
+) -> "Dataset":
     """Of the kernels that something can be learned from. It is an error if there are none."""
     from ..model.dataset import Dataset
 
     with open_store(path) as store, store.reading():
         store.check_kernel(kernel)
         names = [kernel] if kernel else store.kernels()
-        data = Dataset.of(store.times(kernel), store.details).instructive()
+        times = store.times(kernel)
+        if launches:
+            from ..pretuning.launches import SavedLaunches
+            from ..training.launches import Launches
+
+            recorded = Launches([SavedLaunches.load(file.expanduser()) for file in launches])
+            data = recorded.described(Dataset.of(recorded.with_losers(times), store.details))
+        else:
+            data = Dataset.of(times, store.details)
+        data = data.instructive()
     if not data:
         cause = "no problem with runs of two configs, one of which passed" if names else "no runs"
         raise ValueError(f"the store {store.path} has {cause}; `collect` and `import` add some")

@@ -11,7 +11,7 @@ import typer
 
 from ..core.values import counted
 from ..report.plot import check_image_path, plot_curves
-from .common import StoreOption, TilesOption, read_dataset, tiles_for
+from .common import LaunchesOption, StoreOption, TilesOption, read_dataset, tiles_for
 
 if TYPE_CHECKING:
     from ..model.dataset import Dataset
@@ -53,6 +53,7 @@ def evaluate(
     least_configs: Annotated[
         int, typer.Option(min=0, help="Test only on problems where so many configs work.")
     ] = 0,
+    launches: LaunchesOption = None,
 ) -> None:
     """Replay searches on stored runs that the ranker has not seen, beside two baselines."""
     from ..training.evaluation.searches import Protocol, search_held_out
@@ -69,8 +70,9 @@ def evaluate(
         raise ValueError("--holdout both needs --first-use")
     if first_use and (history != "true" or tiles or objective != "regression"):
         raise ValueError("--history, --tiles and --objective do not apply with --first-use")
-    data = read_dataset(store, kernel)
-    data = read_dataset(store) if kernel and not model else data
+    is_one_of_many = bool(kernel and not model)
+    data = read_dataset(store, kernel, None if is_one_of_many else launches)
+    data = read_dataset(store, None, launches) if is_one_of_many else data
     declared = tiles_for(data, tiles)
     data = described_on_gpus(data) if first_use else data
     tested = data.where(lambda problem: kernel in (None, problem.kernel))

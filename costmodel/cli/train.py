@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from ..core.values import counted
-from .common import KernelOption, StoreOption, TilesOption, read_dataset, tiles_for
+from .common import KernelOption, LaunchesOption, StoreOption, TilesOption, read_dataset, tiles_for
 
 
 def train(
@@ -23,6 +23,7 @@ def train(
     from_scratch: Annotated[
         bool, typer.Option(help="Do not start from the shipped model, as when rebuilding it.")
     ] = False,
+    launches: LaunchesOption = None,
 ) -> None:
     """Fit a model to the stored runs of one kernel or many, for `model=`."""
     from ..model import files
@@ -32,7 +33,7 @@ def train(
 
     out = out.expanduser()
     files.check_replaceable(out)
-    data, per_kernel = read_dataset(store, kernel), not (generic_only or gpu_only)
+    data, per_kernel = read_dataset(store, kernel, launches), not (generic_only or gpu_only)
     given = described_on_gpus(data) if gpu_only else data, tiles_for(data, tiles)
     model = training.train(
         Model() if from_scratch else files.DEFAULT, *given, per_kernel=per_kernel

@@ -102,5 +102,6 @@ def limits_of(d: ResourceUsage) -> np.ndarray:
     found = estimate(d, Costs(cached_byte_s=1e-11, run_s=1e-10))  # 64 bytes in a core's cycle
     parts = found.parts | {"spills": found.spilling_s}
     parts["issue"] = parts["issue"] - found.spilling_s
+    parts["launch"] = parts["launch"] - d.extra_s  # other kernels' traffic is not this one's limit
     words = np.array([_LIMITS[name] for name in parts], object)[np.argmax([*parts.values()], 0)]
     return np.where((words == _LIMITS["matrix"]) & ~d.is_tensor, _LIMITS["issue"], words)

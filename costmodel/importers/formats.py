@@ -5,22 +5,23 @@ import re
 from collections.abc import Iterable
 
 from ..core.paths import StrPath
-from . import autoheuristic, dejavu, helion, kernel_tuner, ktt, plain, t4, triton_cache
+from . import autoheuristic, dejavu, helion, kernel_tuner, ktt, plain, t4, tables, triton_cache
 from .documents import Document, FileError, documents_in
 from .imported import Given, ImportedRuns
 from .json_text import parse_json
 from .sheet import Sheet
+from .tables.names import IN_A_FOLDER
 
 _SHEET_FORMATS = (helion, autoheuristic, plain)
-_JSON_FORMATS = (kernel_tuner, triton_cache, dejavu, ktt, t4)
-_CACHES = (triton_cache.FORMAT, dejavu.FORMAT)
-_IN_A_FOLDER = re.compile(r"(.*\.autotune|all|cache)\.json(\.gz)?", re.I)
+_JSON_FORMATS = (kernel_tuner, triton_cache, dejavu, ktt, t4, tables)
+_CACHES = (triton_cache.FORMAT, dejavu.FORMAT, tables.FORMAT)
+_IN_A_FOLDER = re.compile(rf"((.*\.autotune|all|cache)\.json|{IN_A_FOLDER})(\.gz)?", re.I)
 _MOST_IN_A_FOLDER = 1_000_000  # files of any kind
 _BESIDE_A_LOG = r"\.(log|meta\.jsonl|sources\.csv)$"
 _KNOWN = (
     "Known formats are Kernel Tuner caches, T4 results, KTT results, Triton's *.autotune.json, "
-    "triton-dejavu's files, Helion logs, AutoHeuristic logs, and CSV with the columns kernel, "
-    "target, shape.NAME, config.NAME, seconds and status"
+    "triton-dejavu's files, Helion logs, AutoHeuristic logs, tables of vLLM and SGLang, and CSV "
+    "with the columns kernel, target, shape.NAME, config.NAME, seconds and status"
 )
 
 
@@ -33,6 +34,10 @@ def _read_file(path: StrPath, given: Given) -> list[ImportedRuns]:
         try:
             _read(document, imports[-1])
             imports[-1].place_runs()
+        except tables.NotATable as error:
+            if document.name == os.fspath(path):
+                raise
+            imports[-1].notes.append(str(error).removeprefix(f"{document.name}: "))
         except RecursionError:
             raise FileError(f"{document.name}: its values are nested too deeply") from None
     # A cache holds many kernels, also when it is zipped.
@@ -46,7 +51,7 @@ def _read_file(path: StrPath, given: Given) -> list[ImportedRuns]:
 
 
 def _files_in(folder: StrPath) -> list[str]:
-    """The files that Triton and triton-dejavu wrote in a cache folder."""
+    """The files that Triton and triton-dejavu wrote in a cache folder, and engines' tables."""
     found, count = [], 0
     for place, _, names in os.walk(folder):
         if (count := count + len(names)) > _MOST_IN_A_FOLDER:
@@ -54,8 +59,9 @@ def _files_in(folder: StrPath) -> list[str]:
         found += [os.path.join(place, name) for name in names if _IN_A_FOLDER.fullmatch(name)]
     if not found:
         raise FileError(
-            f"{folder}: it holds no *.autotune.json, all.json or cache.json. Triton writes the "
-            "first with TRITON_CACHE_AUTOTUNING=1; files of other kinds must be named one by one"
+            f"{folder}: it holds no *.autotune.json, all.json or cache.json, and no table of "
+            "vLLM or SGLang. Triton writes the first with TRITON_CACHE_AUTOTUNING=1; "
+            "files of other kinds must be named one by one"
         )
     return sorted(found)
 

@@ -49,7 +49,7 @@ ON_GPU, NO_VALUES = "_costmodel_is_on_gpu", "_costmodel_has_no_values"
 class StandIn:
     """The state of the stand-in for a missing GPU, which holds for the whole process."""
 
-    is_active = False  # then a tensor that says "cuda" is on the CPU
+    target: Any = None  # the GPU. While there is one, a tensor that says "cuda" is on the CPU.
     recorder: Any = None  # under `pretune`, the `Recorder` that gets launches in place of a GPU
 
 
@@ -64,7 +64,7 @@ def is_tensor(value: Any) -> bool:
 
 def device_of(tensor: Any) -> Any:
     """The device that has a tensor's memory."""
-    is_stood_in = StandIn.is_active and is_marked(tensor, ON_GPU)
+    is_stood_in = StandIn.target and is_marked(tensor, ON_GPU)
     return loaded().device("cpu") if is_stood_in else tensor.device
 
 

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from ..backends import Kernel, shipping
+from ..backends.absent import inherited
 from ..backends.builder import Builder
 from ..core.cache import Cache
 from ..errors import OutOfBudget, TrialFailure
@@ -110,7 +111,7 @@ class LocalBuilder(Builder):
         try:
             worker = self._idle_workers.get_nowait()
         except queue.Empty:
-            worker = Worker(self._group, _Compiler, failure="compile_error")
+            worker = Worker(self._group, inherited(_Compiler), failure="compile_error")
         try:
             return worker.request("call", shipping.dumps([function, args]), limit_s=self._timeout_s)
         finally:

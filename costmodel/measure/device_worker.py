@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
+from ..backends.absent import inherited
 from ..interop import cuda
 from ..interop.arrays import device_index
 from ..processes import ProcessGroup, Worker
@@ -51,7 +52,7 @@ class DeviceWorker:
 
     def worker(self, group: ProcessGroup, make: Callable[[], object]) -> Any:
         """Start a worker process that holds the object that `make` returns."""
-        return Worker(group, make, "runtime_error")
+        return Worker(group, inherited(make), "runtime_error")
 
     def is_like_this_host(self, target: Target) -> bool:
         """Whether a winner measured here is also valid on the caller's device, `target`."""

@@ -113,8 +113,6 @@ class _RecordingTuner(Tuner):
 @contextlib.contextmanager
 def recording(target: Target, recorder: Recorder) -> Iterator[None]:
     """Within it, torch has this GPU, large tensors hold no data, and no kernel runs."""
-    if pytorch.StandIn.recorder:
-        raise RuntimeError("pretune is active already; give it a list of targets instead")
     with contextlib.ExitStack() as stack:
         stack.enter_context(absent_gpu(target, computes=False))
         stack.push(override(pytorch.StandIn, recorder=recorder))

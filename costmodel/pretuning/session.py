@@ -11,11 +11,13 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
 from ..core import display
+from ..core.patching import override
 from ..core.paths import StrPath
 from ..core.values import counted, to_json, whole_number
 from ..decorator.dispatch import deployed
 from ..decorator.dispatch.pretuned import PredictedChoice, Signature
 from ..errors import warn
+from ..interop.pytorch import StandIn
 from ..space import candidates_of
 from ..targets import Target, boards
 from ..tuning.task import Task
@@ -109,7 +111,8 @@ class _Pretuner(Recorder):
         choices = []
         for target in self.targets:
             picks = [pick for pick in self.picks.values() if pick.target is target]
-            self._build(picks, target)
+            with override(StandIn, target=self.targets[0]):  # for the compilers' processes
+                self._build(picks, target)
             outcomes = [pick.outcome() for pick in picks]
             if own := [one for one in outcomes if isinstance(one, PredictedChoice)]:
                 _merge(file, own)

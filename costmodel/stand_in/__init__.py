@@ -19,7 +19,9 @@ from . import device
 @contextlib.contextmanager
 def standing_in(target: Target, *, computes: bool) -> Iterator[None]:
     """Within it, torch has this GPU. Unless it `computes`, large tensors hold no data."""
-    with contextlib.ExitStack() as stack:
+    if pytorch.StandIn.target:
+        raise RuntimeError("there is a stand-in for a GPU already, and there can be only one")
+    with override(pytorch.StandIn, target=target) as stack:
         stack.callback(after_import("torch", lambda _: _install(stack, target, computes)))
         yield
 
@@ -37,8 +39,6 @@ def _install(stack: contextlib.ExitStack, target: Target, computes: bool) -> Non
     from .operations import Operations
     from .placement import Placement
 
-    if pytorch.StandIn.is_active:
-        raise RuntimeError("there is a stand-in for a GPU already, and there can be only one")
     placement, start = Placement(), threading.Thread.start
 
     @contextlib.contextmanager
@@ -53,7 +53,6 @@ def _install(stack: contextlib.ExitStack, target: Target, computes: bool) -> Non
 
     stack.push(adapter.prepare_torch(placement))
     stack.push(device.for_a_gpu(pytorch.loaded(), target, computes))
-    stack.push(override(pytorch.StandIn, is_active=True))
     stack.push(override(threading.Thread, start=start_with_modes))
     stack.enter_context(modes())
 

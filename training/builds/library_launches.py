@@ -9,13 +9,17 @@ import random
 import subprocess
 import sys
 from pathlib import Path
+from typing import Any
 
 import own
 from library_operators import OPERATORS, Sizes, call
-from recording import Site, recording
 
 import costmodel as cm
 from costmodel.backends import Kernel
+from costmodel.backends.extraction import made_by
+from costmodel.decorator.dispatch.pretuned import Signature
+from costmodel.pretuning.recording import Recorder, recording
+from costmodel.tuning.task import Task
 
 PACKAGES = ["tilegym==1.5.1", "fla-core==0.6.2", "liger-kernel==0.8.7", "einops==0.8.2"]
 SIZES = [
@@ -25,6 +29,26 @@ SIZES = [
 ]
 _FOLDER = Path(__file__).parents[2] / "build/libraries"
 logger = logging.getLogger(__name__)
+Site = list[Kernel]  # the configs among which a library chooses for one launch
+
+
+class Sites(Recorder):
+    """It keeps every launch: a tunable one with all its configs, and any other alone."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.found: list[Site] = []
+        self._tunable: set[tuple[str, str]] = set()
+
+    def choose(self, signature: Signature, task: Task) -> Any:
+        made = (made_by(task.factory, config) for config in task.space)
+        self.found.append([kernels[0] for kernels in made if kernels])
+        self._tunable.add((task.kernels[0].module, task.kernels[0].name))
+        return task.first
+
+    def note(self, kernel: Kernel) -> None:
+        if (kernel.module, kernel.name) not in self._tunable:
+            self.found.append([kernel])
 
 
 @functools.cache
@@ -46,12 +70,12 @@ def sites_of(name: str, words: str, sizes: Sizes, target: cm.Target) -> list[Sit
         for key, value in vars(module).items():
             if "cache" in key.lower() and isinstance(value, dict):
                 value.clear()  # of an earlier architecture's winners
-    with recording(target) as sites:
+    with recording(target, sites := Sites()):
         try:
             call(name, words, sizes)
         except Exception as error:
             logger.info("%s stopped on %s with %s: %r", name, target.name, sizes, error)
-    return [site for site in sites if site]
+    return sites.found
 
 
 @functools.cache

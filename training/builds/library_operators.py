@@ -145,9 +145,8 @@ class Sizes:
             "V": self.width // 2,
             "S": self.width // 128,
         }
-        tensor = torch.zeros(
-            [extents[axis] for axis in axes], dtype=getattr(torch, dtype or self.dtype)
-        )
+        shape = [extents[axis] for axis in axes]
+        tensor = torch.zeros(shape, dtype=getattr(torch, dtype or self.dtype), device="cuda")
         return tensor.requires_grad_(not dtype)
 
 
