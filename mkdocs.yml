@@ -32,6 +32,8 @@ nav:
       - cuTile: cutile.md
       - Triton: triton.md
       - PyTorch: pytorch.md
+      - Ship configs with a library: pretune.md
+      - Make a serving table: serving-tables.md
       - Kernel Tuner: kernel-tuner.md
       - Research: research.md
   - Topics:

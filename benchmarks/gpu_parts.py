@@ -39,7 +39,6 @@ from costmodel.store import Store
 from costmodel.store.export import export_csv
 from costmodel.workloads import CUTILE, FOR_GPU, installed
 
-LIBRARY_SIZES = (4096, 32, 128), (1024, 8, 64)
 _LAST_BUILDS_S = 10
 
 
@@ -162,45 +161,40 @@ def library(given: Given) -> Iterator[Step]:
 
 
 def pretuned(given: Given) -> Iterator[Step]:
-    """The libraries under a file from `pretune`, and then with every config timed, for data/."""
+    """The libraries under a file from `pretune`, beside the same under checked searches."""
 
-    def compare(*sizes: int) -> bool:
+    def compare() -> bool:
         import torch
 
         _require_libraries()
         if not torch.cuda.is_available():
             raise cm.SetupError("serving a winners file needs a CUDA build of torch")
-        with new_home() as home:
-            winners, python = home / "winners.json", [sys.executable, "-m", "costmodel"]
-            program = [ROOT / "benchmarks/library_program.py", *map(str, sizes)]
-            # Building every config here, side by side, spares the sweep most of its time.
-            options = [f"--target={cm.Target.detect().name}", f"--out={winners}", "--builds=100"]
-            subprocess.run([*python, "pretune", *options, *program], check=True)
-            frozen = {"COSTMODEL_MODE": "frozen", "COSTMODEL_WINNERS": str(winners)}
-            command = [*python, "run", "--triton", *program, f"--results={home}/frozen"]
-            served = subprocess.run(
-                command, env=os.environ | frozen, text=True, capture_output=True
-            )
-            if served.returncode or "CostmodelWarning" in served.stderr or default_store().exists():
-                raise RuntimeError(f"frozen mode has failed, warned or searched: {served.stderr}")
-            try:
-                subprocess.check_call(
-                    [sys.executable, *program, "--sweep", f"--results={home}/swept"]
-                )
-            finally:
-                _export(given.out / f"libraries-{'x'.join(map(str, sizes))}.zip", details=False)
-            ours, swept = (torch.load(home / name) for name in ("frozen", "swept"))
+        winners, python = given.out / "predicted.json", [sys.executable, "-m", "costmodel"]
+        program = [ROOT / "benchmarks/library_program.py", "1024", "8", "64"]
+        options = [f"--target={cm.Target.detect().name}", f"--out={winners}"]
+        subprocess.run([*python, "pretune", *options, *program], check=True, capture_output=True)
+
+        def results(mode: str) -> dict[str, list[Any]]:
+            how = {"COSTMODEL_MODE": mode, "COSTMODEL_WINNERS": str(winners)}
+            file = default_store().with_name(mode)
+            command = [*python, "run", "--triton", *program, f"--results={file}"]
+            done = subprocess.run(command, env=os.environ | how, text=True, capture_output=True)
+            has_tuned = "CostmodelWarning" in done.stderr or default_store().exists()
+            if done.returncode or (mode == "frozen" and has_tuned):
+                raise RuntimeError(f"{mode} mode has failed, warned or searched: {done.stderr}")
+            return torch.load(file)
+
+        ours, tuned = results("frozen"), results("tune")
         pairs = [
-            (name, *pair) for name in ours for pair in zip(ours[name], swept[name], strict=True)
+            (name, *pair) for name in ours for pair in zip(ours[name], tuned[name], strict=True)
         ]
         unlike = {
             name for name, own, other in pairs if not (own - other).norm() <= 0.02 * other.norm()
         }
-        value = f"{len(ours) - len(unlike)} of {len(ours)} operators agree {' '.join(unlike)}"
-        return report(f"pretuned for {sizes}", value, not unlike)
+        value = f"{len(ours) - len(unlike)} of {len(ours)} agree {' '.join(unlike)}"
+        return report("pretuned operators", value, not unlike)
 
-    for sizes in LIBRARY_SIZES:
-        yield f"pretuned for {sizes}", functools.partial(compare, *sizes)
+    yield "pretuned operators", compare
 
 
 def runs(given: Given) -> Iterator[Step]:

@@ -129,4 +129,8 @@ def run(name: str, inputs: Inputs) -> list[torch.Tensor]:
         found = torch.autograd.grad(output, leaves, inputs.drawn(*output.shape), allow_unused=True)
     except NotImplementedError:  # it has only a forward pass
         found = ()
+    except RuntimeError as error:
+        if "upgrade Triton" not in str(error):  # fla refuses some backward passes on an older one
+            raise
+        found = ()
     return [output.detach(), *(gradient for gradient in found if gradient is not None)]

@@ -6,8 +6,6 @@ from pathlib import Path
 import library_calls
 import torch
 
-import costmodel as cm
-
 # It reads sizes that a kernel has computed, so it cannot be pretuned.
 NAMES = [name for name in library_calls.CALLS if name != "fused_moe"]
 
@@ -15,11 +13,8 @@ NAMES = [name for name in library_calls.CALLS if name != "fused_moe"]
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sizes", type=int, nargs=3, help="tokens, heads, and the width of a head")
-    parser.add_argument("--sweep", action="store_true", help="time every config, into the store")
     parser.add_argument("--results", type=Path, help="a file for a sample of each result")
     given, results = parser.parse_args(), {}
-    if given.sweep:
-        cm.patch_triton(k=1000)
     for name in NAMES:
         found = library_calls.run(name, library_calls.Inputs("cuda", *given.sizes))
         if given.results:

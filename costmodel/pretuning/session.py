@@ -160,7 +160,11 @@ def _show(choices: list[PredictedChoice], file: Path) -> None:
     for one in choices:
         doubt = "unknown" if one.headroom is None else f"up to {one.headroom - 1:.0%}"
         pick = {name: value for name, value in one.configs[0].items() if value is not None}
-        about = display.shape(one.shape), display.fields(pick), one.limited_by or "unknown"
+        about = (
+            display.shape(one.shape),
+            display.fields(pick) or "the defaults",
+            one.limited_by or "unknown",
+        )
         table.add_row(one.kernel, *about, doubt)
     out.print(table)
     out.print(

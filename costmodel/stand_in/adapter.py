@@ -8,7 +8,7 @@ from typing import Any
 import torch
 import torch._dynamo  # which dispatch modes import at their first use, when torch.cuda is patched
 from torch._subclasses import fake_tensor
-from torch.utils import _device, _python_dispatch, _pytree
+from torch.utils import _device, _python_dispatch, _pytree, checkpoint
 
 from ..core.patching import override
 from ..errors import CannotStandIn
@@ -94,5 +94,14 @@ def prepare_torch(placement: Any) -> contextlib.ExitStack:
     undo = override(torch.autograd, _engine_run_backward=run_backward_in_mode)
     undo.push(override(torch.serialization, default_restore_location=restore_location))
     undo.push(override(torch.cuda, _lazy_init=refuse))
+    # A checkpoint notes each tensor's device outside the mode, and compares it inside.
+    checks = checkpoint._allowed_determinism_checks_to_fns
+    checks = checks | {"default": functools.partial(_truly, checks["default"])}
+    undo.push(override(checkpoint, _allowed_determinism_checks_to_fns=checks))
     undo.enter_context(torch._dynamo.config.patch(disable=True))
     return undo
+
+
+def _truly(ask: Any, tensor: Any) -> Any:
+    with unpatched():
+        return ask(tensor)
