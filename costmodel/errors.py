@@ -156,7 +156,8 @@ def warn(message: str) -> None:
     launchers = os.path.join("triton", "runtime", "")
     frame: FrameType | None = inspect.currentframe()
     level = 1
-    while frame and ((file := frame.f_code.co_filename).startswith(package) or launchers in file):
+    ours = package, contextlib.__file__
+    while frame and ((file := frame.f_code.co_filename).startswith(ours) or launchers in file):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, CostmodelWarning, stacklevel=level)
 
