@@ -2,6 +2,7 @@
 
 import builtins
 import dataclasses
+import functools
 import math
 import statistics
 from collections.abc import Callable, Iterator, Sequence
@@ -18,10 +19,11 @@ from .core.values import config_key
 from .decorator.dispatch import deployed
 from .decorator.dispatch.pretuned import FIRST_TRIES, Signature, nearest
 from .decorator.dispatch.settings import checked_mode, mode_now, winners_now
-from .errors import TuningError
+from .errors import TuningError, warn
 from .interop.arrays import arrays_in, layout_of
 from .interop.pytorch import StandIn
 from .measure.check.checker import UNCHECKED
+from .measure.measurer import FIRST_CHECKS
 from .measure.trial import Trial
 from .options import Factory, Options
 from .targets import Target, boards
@@ -86,11 +88,11 @@ def exhaustive_search(
     checked = Options.of(k=tries, flush_l2=flush_l2, **defaults | options)
     if StandIn.recorder:
         return _untimed(StandIn.recorder.search(Task(factory, search_space, checked)))
-    mode, predicted = (
-        mode_now(checked_mode(mode)),
-        _predicted(factory, search_space, checked, winners),
-    )
-    if mode != "tune" and (outcome := _first_that_builds(factory, predicted)):
+    is_untimed = mode_now(checked_mode(mode)) != "tune"
+    predicted = _predicted(factory, search_space, checked, winners, is_untimed)
+    is_checked = checked.reference is not UNCHECKED
+    pick = functools.partial(_first_that_passes, checked) if is_checked else _first_that_builds
+    if is_untimed and predicted and (outcome := pick(factory, predicted)):
         return outcome
     try:
         result = tune(factory, search_space, checked.replace(first_tries=predicted[:FIRST_TRIES]))
@@ -152,10 +154,12 @@ def _predicted_search(
     if mode_now(None) == "tune":
         return None
     factory = _factory(search_space, grid_fn, kernel, args_fn, hints_fn)
-    return _first_that_builds(factory, _predicted(factory, search_space, Options(), None))
+    return _first_that_builds(factory, _predicted(factory, search_space, Options(), None, True))
 
 
-def _predicted(factory: Factory, space: Any, options: Options, winners: Any) -> list[Any]:
+def _predicted(
+    factory: Factory, space: Any, options: Options, winners: Any, is_untimed: bool
+) -> list[Any]:
     """The configs that the winners file has for this search on this GPU, best first."""
     if not (filed := deployed.load(winners_now(winners)).predictions):
         return []
@@ -164,9 +168,30 @@ def _predicted(factory: Factory, space: Any, options: Options, winners: Any) -> 
     except TuningError:  # the search will say why
         return []
     call, target = Signature.of(options.name, task.kernels, task.shape), target_of(task.kernels)
-    choice = target and nearest(filed, call, target)
     own = {config_key(config): config for config in reversed(space)}
-    return [own[key] for key in map(config_key, choice.configs if choice else ()) if key in own]
+
+    def legal(configs: list[dict[str, Any]]) -> list[Any]:
+        return [own[key] for key in map(config_key, configs) if key in own]
+
+    if not target or not (choice := nearest(filed, call, target, legal)):
+        return []
+    if is_untimed and (other := choice.mismatch(target)):
+        warn(f"the winners in {winners_now(winners)} do not match {call.kernel}: {other}")
+    return legal(choice.configs)
+
+
+def _first_that_passes(options: Options, factory: Factory, configs: Sequence[Any]) -> Any:
+    (task := Task(factory, configs, options)).validate()
+    with task.measurer() as measurer:
+
+        def passes(config: Any) -> bool:
+            return measurer.check(Trial(config, "ok"), FIRST_CHECKS, as_winner=True).status == "ok"
+
+        if measurer.checker.is_voting:
+            if options.baseline is None or not passes(options.baseline):
+                return None
+            measurer.checker.adopt(config_key(options.baseline))
+        return next(map(_untimed, filter(passes, configs)), None)
 
 
 def _first_that_builds(factory: Factory, configs: Sequence[Any]) -> Any:

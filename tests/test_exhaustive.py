@@ -29,7 +29,7 @@ def search(space, kernel=shifted, by=lambda tile: 1, **options):
 def test_it_takes_all_that_cuda_tile_does():
     ours = list(inspect.signature(cm.exhaustive_search).parameters.values())
     theirs = inspect.signature(ct.tune.exhaustive_search).parameters.values()
-    assert [(p.name, p.kind, p.default) for p in ours[:-2]] == [
+    assert [(p.name, p.kind, p.default) for p in ours[:-4]] == [
         (p.name, p.kind, p.default) for p in theirs
     ]
 

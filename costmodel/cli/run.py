@@ -4,8 +4,10 @@ import atexit
 import contextlib
 import re
 import runpy
+import signal
 import subprocess
 import sys
+import threading
 from pathlib import Path
 from types import ModuleType
 from typing import Annotated, Any
@@ -16,9 +18,11 @@ SETTINGS = {"allow_interspersed_args": False, "ignore_unknown_options": True}
 Script = Annotated[str, typer.Argument(help="A Python file; or with -m, a module.")]
 Args = Annotated[list[str] | None, typer.Argument(help="The script's own.")]
 IsModule = Annotated[bool, typer.Option("-m", help="As in `-m pytest`.")]
-# How CuPy, cuda-tile and NVIDIA's bindings say that there is no driver.
-_NO_DRIVER = re.compile(r"InsufficientDriver|libcuda\.so|cudaErrorNoDevice")
-_ONLY_TORCH = "costmodel: this needs a real GPU. The stand-in serves torch, Triton and cuTile only."
+# How CuPy, cuda-tile, NVIDIA's bindings and a CPU build of torch say that there is no GPU.
+_NO_DRIVER = re.compile(
+    r"InsufficientDriver|libcuda\.so|cudaErrorNoDevice|_cuda_|without CUDA|NCCL"
+)
+_NEEDS_A_GPU = "costmodel: this needs a real GPU, and cannot be stood in for."
 
 
 def run(
@@ -80,6 +84,7 @@ def pretune(
         command = [sys.executable, "-m", "costmodel", "pretune"]
         statuses = [subprocess.call([*command, f"--target={name}", *program]) for name in names]
         sys.exit(any(statuses))
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # which keeps the work
     with session as choices:
         try:
             has_run = _has_run(script, args or [], is_module, is_stood_in=True)
@@ -87,8 +92,16 @@ def pretune(
             if ended.code:
                 raise
             has_run = True
+        for thread in set(threading.enumerate()) - {threading.current_thread()}:
+            # An idle pool's threads end only with the interpreter.
+            if not thread.daemon and "concurrent.futures" not in _origin_of(thread):
+                thread.join()
     if not has_run or not choices:
         sys.exit(1)
+
+
+def _origin_of(thread: threading.Thread) -> str:
+    return f"{type(thread).__module__} {getattr(vars(thread).get('_target'), '__module__', '')}"
 
 
 def _check_script(script: str, is_module: bool) -> None:
@@ -110,7 +123,7 @@ def _has_run(script: str, args: list[str], is_module: bool, is_stood_in: bool) -
         while frames and frames.tb_frame.f_globals.get("__name__") in (__name__, "runpy"):
             frames = frames.tb_next
         if is_stood_in and _NO_DRIVER.search(str(error)):
-            error.add_note(_ONLY_TORCH)
+            error.add_note(_NEEDS_A_GPU)
         sys.excepthook(type(error), error.with_traceback(frames), frames)
         return False
     return True

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import sys
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
 from ..backends import Kernel, as_kernels
@@ -11,13 +11,13 @@ from ..backends.absent import absent_gpu
 from ..backends.call import Call
 from ..backends.cuda import CudaKernel
 from ..backends.cutile import CuTileKernel, dispatch
-from ..backends.triton import TritonKernel
+from ..backends.triton import TritonKernel, adapter
 from ..core.imports import after_import
 from ..core.patching import override
 from ..core.values import to_json
 from ..decorator.dispatch.call import Invocation
 from ..decorator.dispatch.pretuned import Signature
-from ..decorator.triton.patch import is_patched, patch_triton
+from ..decorator.triton.patch import patch_beneath_others
 from ..decorator.triton.request import Request
 from ..decorator.triton.tuner import CompileCounts, Ready, Tuner
 from ..errors import CannotStandIn
@@ -110,6 +110,17 @@ class _RecordingTuner(Tuner):
         self.ready(self.settings.theirs, args, kwargs)
 
 
+class _Launched:
+    """What a Triton launch returns. The kernel is compiled only if the program looks at this."""
+
+    def __init__(self, compile_only: Callable[[], Any]) -> None:
+        self._compile_only = compile_only
+
+    def __getattr__(self, name: str) -> Any:
+        adapter.load(compiled := self._compile_only())
+        return getattr(compiled, name)
+
+
 @contextlib.contextmanager
 def recording(target: Target, recorder: Recorder) -> Iterator[None]:
     """Within it, torch has this GPU, large tensors hold no data, and no kernel runs."""
@@ -125,14 +136,15 @@ def _patch_triton(stack: contextlib.ExitStack, recorder: Recorder, triton: Any) 
     usual = triton.JITFunction.run
 
     def run(kernel: Any, /, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
-        if warmup:  # it only compiles
-            return usual(kernel, *args, grid=grid, warmup=True, **kwargs)
+        compile_only = functools.partial(usual, kernel, *args, grid=grid, warmup=True, **kwargs)
+        if warmup:
+            return compile_only()
         named = dict(zip(kernel.arg_names, args, strict=False)) | kwargs
-        return recorder.launch(TritonKernel.of_launch(kernel, grid, named))
+        recorder.launch(TritonKernel.of_launch(kernel, grid, named))
+        return _Launched(compile_only)
 
     stack.push(override(triton.JITFunction, run=run))
-    if not is_patched():
-        stack.enter_context(patch_triton())
+    stack.enter_context(patch_beneath_others())
 
 
 def _patch_cutile(stack: contextlib.ExitStack, recorder: Recorder, ct: Any) -> None:

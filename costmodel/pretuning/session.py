@@ -59,6 +59,8 @@ def pretune(
         raise ValueError("pretune needs a target, such as 'H100'")
     if whole_number("builds", builds, least=1) > _MOST_BUILDS:
         raise ValueError(f"builds must be at most {_MOST_BUILDS}, not {builds}")
+    if os.environ.get("TRITON_INTERPRET", "0").lower() in ("1", "true", "on", "yes", "y"):
+        raise ValueError("pretune needs Triton's compiler, so TRITON_INTERPRET must not be set")
     file = _writable(out)
     deployed.load_to_update(file)
     saved = None if launches is None else SavedLaunches.to_update(_writable(launches))
@@ -87,15 +89,17 @@ class _Pretuner(Recorder):
     ) -> None:
         super().__init__()
         self.targets, self._builds, self._saved = targets, builds, saved
-        self.picks: dict[tuple[str, str], Pick] = {}  # by signature and target
+        self.picks: dict[tuple[str, str], Pick] = {}  # by signature and space, and by target
         self._is_quiet = quiet
         self._log = Console(markup=False, highlight=False, emoji=False, stderr=True, soft_wrap=True)
         self._shows_progress = os.environ.get("COSTMODEL_PROGRESS") != "0" and not quiet
 
     def choose(self, signature: Signature, task: Task) -> Any:
-        if known := self.picks.get(((key := to_json(signature)), self.targets[0].name)):
-            own = candidates_of(task.space, signature.shape, known.target).own(known.first)
-            return task.first if own is None else own
+        legal = candidates_of(task.space, signature.shape, self.targets[0])
+        values = {name: column.levels for name, column in legal.table.columns.items()}
+        key = to_json([signature, values, legal.counts.legal])
+        if known := self.picks.get((key, self.targets[0].name)):
+            return task.first if (own := legal.own(known.first)) is None else own
         for target in self.targets:
             self.picks[key, target.name] = pick = Pick(signature, task, target, self._builds)
         if self._saved:
@@ -149,8 +153,9 @@ def _merge(file: Path, new: list[PredictedChoice]) -> None:
             [one.module, one.kernel, target, shape_key(one.shape, one.labels), one.kinds]
         )
 
-    every = {key(one): one for one in (*deployed.load_to_update(file).predictions, *new)}
-    deployed.update(file, predictions=[dataclasses.asdict(every[name]) for name in sorted(every)])
+    replaced = set(map(key, new))
+    kept = [one for one in deployed.load_to_update(file).predictions if key(one) not in replaced]
+    deployed.update(file, predictions=list(map(dataclasses.asdict, sorted(kept + new, key=key))))
 
 
 def _show(choices: list[PredictedChoice], file: Path) -> None:

@@ -38,6 +38,7 @@ def _install(stack: contextlib.ExitStack, target: Target, computes: bool) -> Non
     from . import adapter
     from .operations import Operations
     from .placement import Placement
+    from .saving import guard_saves
 
     placement, start = Placement(), threading.Thread.start
 
@@ -54,6 +55,8 @@ def _install(stack: contextlib.ExitStack, target: Target, computes: bool) -> Non
     stack.push(adapter.prepare_torch(placement))
     stack.push(device.for_a_gpu(pytorch.loaded(), target, computes))
     stack.push(override(threading.Thread, start=start_with_modes))
+    if not computes:
+        stack.push(guard_saves())
     stack.enter_context(modes())
 
 

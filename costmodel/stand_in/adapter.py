@@ -76,7 +76,8 @@ def run_as_on_cuda(operator: Any, args: Any, kwargs: Any) -> Any:
 def prepare_torch(placement: Any) -> contextlib.ExitStack:
     """Patch the places where torch would get past the modes. The result undoes that."""
     run_backward = torch.autograd._engine_run_backward
-    restore = torch.serialization.default_restore_location
+    restore, locate = torch.serialization.default_restore_location, torch.serialization.location_tag
+    draw = torch.nn.init._no_grad_trunc_normal_
 
     def run_backward_in_mode(*args: Any, **kwargs: Any) -> Any:
         with in_force(placement):
@@ -88,17 +89,31 @@ def prepare_torch(placement: Any) -> contextlib.ExitStack:
         pytorch.mark(storage, pytorch.ON_GPU)
         return storage
 
+    def location_of(storage: Any) -> str:
+        is_on_gpu = getattr(getattr(storage, "_untyped_storage", storage), pytorch.ON_GPU, False)
+        return "cuda:0" if is_on_gpu else locate(storage)
+
+    def draw_truncated(tensor: Any, *args: Any, **kwargs: Any) -> Any:
+        """It draws again until all values are in range, so it would read them."""
+        is_hollow = pytorch.is_marked(tensor, pytorch.NO_VALUES)
+        return tensor if is_hollow else draw(tensor, *args, **kwargs)
+
     def refuse() -> None:
         raise CannotStandIn(_NEEDS_CUDA)
 
     undo = override(torch.autograd, _engine_run_backward=run_backward_in_mode)
-    undo.push(override(torch.serialization, default_restore_location=restore_location))
+    undo.push(
+        override(
+            torch.serialization, default_restore_location=restore_location, location_tag=location_of
+        )
+    )
     undo.push(override(torch.cuda, _lazy_init=refuse))
     # A checkpoint notes each tensor's device outside the mode, and compares it inside.
     checks = checkpoint._allowed_determinism_checks_to_fns
     checks = checks | {"default": functools.partial(_truly, checks["default"])}
     undo.push(override(checkpoint, _allowed_determinism_checks_to_fns=checks))
-    undo.enter_context(torch._dynamo.config.patch(disable=True))
+    undo.push(torch.compiler.set_stance("force_eager"))
+    undo.push(override(torch.nn.init, _no_grad_trunc_normal_=draw_truncated))
     return undo
 
 

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import math
 import time
+import uuid
 from types import SimpleNamespace
 from typing import Any
 
@@ -16,6 +17,7 @@ from ..targets import Target, boards, cpu, machine_of
 
 _LARGEST_CLUSTER = 16  # programs divide the count of multiprocessors by `num_ctas`
 _CAPABILITY = (10, 0)  # so that programs take their paths for float4 and `mma_scaled`
+_BUS_BITS = 5120
 _NAME_A_TARGET = (
     "To let the CPU stand in for a GPU, name one: `costmodel run --target H100`, or "
     'cutile_on_cpu(target="H100")'
@@ -47,15 +49,24 @@ def for_a_host(torch: Any) -> contextlib.ExitStack:
 def for_a_gpu(torch: Any, target: Target, computes: bool) -> contextlib.ExitStack:
     """Patch torch to answer as it does with this one GPU. The result undoes it."""
     about = properties_of(target)
-    own = _streams_and_device(torch, about)
+    own, usual_module = _streams_and_device(torch, about), torch.get_device_module
+
+    def module_of(device: Any = None) -> Any:
+        return usual_module(device or "cuda")
+
     present = _answers(is_available=True, device_count=1, synchronize=None)
     memory = _answers(mem_get_info=(about.total_memory,) * 2, reset_peak_memory_stats=None)
     others = _answers(init=None, is_bf16_supported=about.major >= 8)
+    others |= dict.fromkeys(["manual_seed", "manual_seed_all"], torch.default_generator.manual_seed)
+    others |= {"initial_seed": torch.initial_seed, "device_of": own["device"]}
     others["get_rng_state"] = lambda *_, **__: torch.get_rng_state()
     others["set_rng_state"] = lambda state, *_, **__: torch.set_rng_state(state)
     undo = override(torch.cuda, **own | present | memory | others | _graphs(computes))
     accelerator = _answers(
-        current_accelerator=torch.device("cuda"), current_device_index=0, set_device_index=None
+        current_accelerator=torch.device("cuda"),
+        current_device_index=0,
+        set_device_index=None,
+        empty_cache=None,
     )
     undo.push(
         override(torch.accelerator, **present, **accelerator, current_stream=own["current_stream"])
@@ -64,7 +75,7 @@ def for_a_gpu(torch: Any, target: Target, computes: bool) -> contextlib.ExitStac
     is_amd = not target.compute_capability
     versions = {"cuda": None, "hip": "7.0"} if is_amd else {"cuda": "13.0", "hip": None}
     undo.push(override(torch.version, **versions))
-    undo.push(override(torch, Generator=_generator(torch)))
+    undo.push(override(torch, Generator=_generator(torch), get_device_module=module_of))
     undo.push(_autocast(torch))
     return undo
 
@@ -75,6 +86,7 @@ def properties_of(target: Target) -> SimpleNamespace:
     gfx = machine.architecture.removeprefix("gfx")
     major, minor = target.compute_capability or (int(gfx[:-2]), int(gfx[-2]))
     for_a_block = machine.shared_bytes - 1024 * (machine.generation >= 8)  # the driver keeps that
+    lanes = 64 if 0 < machine.generation <= 8 else 128  # of float32, in a core
     return SimpleNamespace(
         name=name,
         major=major,
@@ -90,6 +102,12 @@ def properties_of(target: Target) -> SimpleNamespace:
         max_threads_per_multi_processor=machine.threads,
         max_threads_per_block=1024,
         warp_size=machine.warp_size,
+        # Made up so that the rates which programs work out from them are the nominal ones.
+        clock_rate=round(machine.flops / (2e3 * lanes * machine.cores)),
+        memory_bus_width=_BUS_BITS,
+        memory_clock_rate=round(machine.bytes_per_s / (2e3 * _BUS_BITS / 8)),
+        uuid=uuid.UUID(int=0),
+        **dict.fromkeys(["pci_bus_id", "pci_device_id", "pci_domain_id"], 0),
         is_integrated=0,
         is_multi_gpu_board=0,
     )

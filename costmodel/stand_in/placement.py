@@ -4,6 +4,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from ..errors import CannotStandIn
 from ..interop.pytorch import NO_VALUES, ON_GPU, is_marked, mark, storage_of
@@ -18,7 +20,9 @@ _OF_A_GPU_TENSOR = {
     Tensor.get_device: 0,
 }
 # These read a tensor's memory without going through an operator.
-_READERS = {Tensor.tolist, Tensor.numpy, Tensor.__array__, Tensor.__reduce_ex__}
+_READERS = {Tensor.tolist, Tensor.numpy, Tensor.__array__, Tensor.__dlpack__, Tensor.__reduce_ex__}
+_SPLITS = {torch.tensor_split, Tensor.tensor_split}  # at the values of their second argument
+_COPIERS = {torch.tensor, torch.as_tensor, torch.asarray, Tensor.new_tensor}  # of tensors in a list
 _SHARE_MEMORY = {torch.as_tensor, torch.asarray}  # with an array that is no tensor
 
 
@@ -29,7 +33,8 @@ class Placement(torch.overrides.TorchFunctionMode):
         kwargs = kwargs or {}
         if function in _OF_A_GPU_TENSOR and is_marked(args[0], ON_GPU):
             return _OF_A_GPU_TENSOR[function]
-        if function in _READERS and is_marked(args[0], NO_VALUES):
+        read = args[:1] if function in _READERS else args[1:2] if function in _SPLITS else ()
+        if _lacks_values(read):
             raise missing_values()
         if function is Tensor.__repr__ and is_marked(args[0], NO_VALUES):
             return f"tensor(..., size={tuple(args[0].shape)}, dtype={args[0].dtype})"
@@ -37,11 +42,13 @@ class Placement(torch.overrides.TorchFunctionMode):
             args = (_device_named(args[0]), *args[1:])
         if function in (torch.device, adapter.PARSE_TO):
             return function(*args, **kwargs)
-        if function is Tensor.pin_memory:
-            return args[0].clone()
         inputs, wanted = adapter.tensors_in([args, kwargs]), _wanted(function, args, kwargs)
         is_for_gpu = wanted == _GPU if wanted else any(is_marked(t, ON_GPU) for t in inputs)
-        result = _on_the_cpu(function, args, kwargs, wanted == _GPU)
+        result = _on_the_cpu(_ON_A_GPU.get(function, function), args, kwargs, wanted == _GPU)
+        if function == Tensor.grad.__get__ and result is not None:
+            mark(storage_of(result), ON_GPU, is_for_gpu)
+        if function in _COPIERS and _lacks_values(args[function is Tensor.new_tensor :]):
+            mark(storage_of(result), NO_VALUES)
         given = [storage_of(tensor) for tensor in inputs]
         if wanted and isinstance(result, Tensor) and is_marked(result, ON_GPU) != is_for_gpu:
             is_shared = function in _SHARE_MEMORY or storage_of(result) in given
@@ -50,6 +57,39 @@ class Placement(torch.overrides.TorchFunctionMode):
             if storage not in given:
                 mark(storage, ON_GPU, is_for_gpu)
         return result
+
+
+def _lacks_values(arguments: Any) -> bool:
+    return bool(arguments) and any(is_marked(t, NO_VALUES) for t in adapter.tensors_in(arguments))
+
+
+def _attention(*args: Any, **kwargs: Any) -> Any:
+    """A program may have asked for a backend that only a GPU has."""
+    with sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.MATH]):
+        return functional.scaled_dot_product_attention(*args, **kwargs)
+
+
+def _one_hot(tensor: Any, num_classes: int = -1) -> Any:
+    """On the CPU it reads the values, to test their range."""
+    if num_classes < 0 or not is_marked(tensor, NO_VALUES):
+        return functional.one_hot(tensor, num_classes)
+    return (tensor[..., None] == torch.arange(num_classes)).long()
+
+
+def _histogram(values: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """On a GPU it also takes integers."""
+    counted = values if values.is_floating_point() else values.double()
+    return torch.histc(counted, *args, **kwargs).to(values.dtype)
+
+
+# Functions that the CPU has in another form, or not at all.
+_ON_A_GPU: dict[Any, Any] = {
+    functional.scaled_dot_product_attention: _attention,
+    functional.one_hot: _one_hot,
+    torch.histc: _histogram,
+    Tensor.pin_memory: lambda tensor, *_, **__: tensor.clone(),
+    Tensor.record_stream: lambda *_, **__: None,
+}
 
 
 def _wanted(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:

@@ -45,6 +45,8 @@ _BOARDS = {
     "MI355X": ("AMD Instinct MI355X", 288),
 }
 _OTHERS_GIB = 24
+# Words in a name that mean the commonest board, or that name an architecture.
+_USUAL = re.compile(r"sxm\d?|hbm\w*|\d+gb|sm\w*|\d+[af]?|gfx\w+|[cr]dna\d")
 _WITH_MAKER = re.compile(r"(NVIDIA|AMD|Tesla|Radeon|Intel\S*)[ _]")
 
 
@@ -63,6 +65,9 @@ def driver_name(target: Target) -> str:
     listed = catalogue.listed_as(target.name)
     if not listed or _WITH_MAKER.match(target.name):
         return target.name.replace("_", " ") if listed else target.name
+    others = catalogue.words_of(target.name) - catalogue.words_of(listed)
+    if not all(map(_USUAL.fullmatch, others)):  # another board of that chip, such as "H20-3e"
+        listed = target.name
     if listed in _BOARDS or _WITH_MAKER.match(listed):
         return _BOARDS.get(listed, (listed, 0))[0]
     brand = "NVIDIA GeForce" if listed.startswith("RTX") else "NVIDIA"

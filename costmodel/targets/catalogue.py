@@ -135,6 +135,10 @@ _LATER = {
     "RTX PRO 6000 Server": GpuSpec("sm_120", 188, 128, 1597, 120, 480),
     "RTX PRO 6000 Max-Q": GpuSpec("sm_120", 188, 128, 1792, 110, 439),
     "GB10": GpuSpec("sm_121", 48, 24, 273, 31, 125),
+    # As ROCm names the MI325X, MI350X and MI355X on some hosts.
+    "AMD Instinct MI325 OAM": _IN_KEYS["AMD Instinct MI325X"],
+    "AMD Instinct MI350 OAM": _IN_KEYS["AMD Instinct MI350X"],
+    "AMD Instinct MI355 OAM": _IN_KEYS["MI355X"],
     "Radeon AI PRO R9700": GpuSpec("rdna4", 64, 8, 645, 47.8, 191),
 }
 GPUS = _LATER | _IN_KEYS
@@ -182,17 +186,17 @@ def look_up(name: str, is_bare: bool = True) -> tuple[str, dict[str, Any]]:
 
 def nearest(name: str) -> str | None:
     """The listed GPU of which this name may be a misspelling."""
-    spellings = {" ".join(sorted(_words(model))): model for model in GPUS}
-    text = " ".join(sorted(_words(name)))
+    spellings = {" ".join(sorted(words_of(model))): model for model in GPUS}
+    text = " ".join(sorted(words_of(name)))
     digits = re.sub(r"(?<=\d)o+", lambda found: "0" * len(found[0]), text)
     return next(map(spellings.get, difflib.get_close_matches(digits, spellings, 1, 0.8)), None)
 
 
 def _best_match(name: str, models: Iterable[str]) -> str | None:
-    words = _words(name)
-    contained = (model for model in models if _words(model) <= words)
-    matches = [model for model in contained if not (words - _words(model)) & _VARIANTS]
-    return max(matches, key=lambda match: len(_words(match)), default=None)
+    words = words_of(name)
+    contained = (model for model in models if words_of(model) <= words)
+    matches = [model for model in contained if not (words - words_of(model)) & _VARIANTS]
+    return max(matches, key=lambda match: len(words_of(match)), default=None)
 
 
 def architecture_named(text: str) -> str | None:
@@ -219,7 +223,7 @@ def from_rocm(name: str, gfx: str, units: int) -> tuple[str, dict[str, Any]]:
 
 
 @functools.lru_cache(maxsize=512)
-def _words(name: str) -> frozenset[str]:
+def words_of(name: str) -> frozenset[str]:
     text = re.sub(r"mobile|max-q", "laptop", name.lower())
     text = re.sub(_BRANDS, " ", re.sub(r"pro[\s_]*(?=6000)", "p", text))  # not the Quadro 6000
     text = re.sub(r"(?<=\d)(ti|super|laptop|ada|pcie|sxm|nvl|d\b)", r" \1", text)

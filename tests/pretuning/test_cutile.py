@@ -132,13 +132,18 @@ with cm.pretune("H100"):
         choice["configs"] = [{"value": 3}, {"value": 256}]
     file.write_text(json.dumps(data))
     served = f"""{common}
-import cupy
+import cupy, functools
 x, out = (cupy.zeros(1 << 16, "f4") for _ in "12")
 print(doubled.explain(x, out))
 with cm.cutile_on_cpu():
     for search in cm.exhaustive_search, ct.tune.exhaustive_search:
         print(searched(search, x, out))
+try:
+    searched(functools.partial(cm.exhaustive_search, reference=cupy.ones(1 << 16, "f4")), x, out)
+except ValueError as error:
+    print(error)
 """
     printed = on_doubles(served, COSTMODEL_MODE="frozen", COSTMODEL_WINNERS=str(file))
     assert "value=256, from a prediction in the winners file; its answer is unchecked" in printed
-    assert printed.count("config=256, mean_us=nan, num_samples=0") == 2 and "Warning" not in printed
+    assert "No valid config" in printed  # a reference is heeded, and the double computes nothing
+    assert printed.count("config=256, mean_us=nan, num_samples=0") == 2

@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import io
+import pickle
 import threading
 
 import numpy as np
@@ -73,6 +74,8 @@ def test_the_answers_are_those_of_a_real_h100(gpu):
 def test_a_drivers_name_stands_for_the_gpu_that_it_was_made_from():
     for model in catalogue.GPUS:
         assert catalogue.listed_as(boards.driver_name(cm.Target(model))) == model
+    names = [boards.driver_name(cm.Target(name)) for name in ("h100 sxm", "sm_90", "H20-3e")]
+    assert names == ["NVIDIA H100 80GB HBM3", "NVIDIA H100 80GB HBM3", "NVIDIA H20-3e"]
 
 
 @pytest.mark.parametrize("width", [8, 512])
@@ -174,3 +177,30 @@ def test_a_missing_value_is_never_made_up(hollow, read):
 def test_a_mistake_in_the_shapes_is_still_the_programs_own(hollow):
     with pytest.raises(RuntimeError, match=r"reduction dim|cannot be multiplied"):
         torch.empty(512, 512, device="cuda") @ torch.empty(511, 512, device="cuda")
+
+
+def test_a_checkpoint_is_not_overwritten_with_zeros(tmp_path):
+    torch.save(nn.Linear(512, 512).state_dict(), file := tmp_path / "weights.pt")
+    before = file.read_bytes()
+    with absent_gpu(cm.Target("H100"), computes=False):
+        (model := nn.Linear(512, 512).cuda()).load_state_dict(torch.load(file))
+        with pytest.raises(cm.SetupError, match="needs the values"):
+            torch.save({"model": model.state_dict(), "step": 1}, file)
+    assert file.read_bytes() == before
+
+
+def test_idioms_that_need_only_shapes(hollow):
+    weight = nn.init.trunc_normal_(torch.empty(512, 512, device="cuda"))
+    assert nn.functional.one_hot(weight.argmax(0), 8).shape == (512, 8)
+    with pytest.raises(cm.SetupError, match="needs the values"):
+        torch.tensor([weight.sum(), weight.sum()]).tolist()
+
+
+def test_seeds_backends_and_gradients_on_the_host(gpu):
+    draws = [(torch.cuda.manual_seed(3), torch.randn(1, 1, 4, 8, device="cuda"))[1] for _ in "12"]
+    assert torch.equal(*draws) and torch.get_device_module() is torch.cuda
+    with nn.attention.sdpa_kernel(nn.attention.SDPBackend.CUDNN_ATTENTION):
+        assert nn.functional.scaled_dot_product_attention(*draws, draws[0]).is_cuda
+    leaf = torch.ones(2, requires_grad=True)
+    torch.compile(lambda x: x.cuda().sum(), fullgraph=True)(leaf).backward()
+    assert leaf.grad.is_cpu and pickle.loads(pickle.dumps(draws[0])).is_cuda

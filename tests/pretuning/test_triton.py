@@ -234,3 +234,32 @@ def test_the_command_runs_the_program_once_for_each_gpu(tmp_path, serve):
     printed = subprocess.check_output([sys.executable, "-m", "costmodel", *words], text=True)
     assert "ran on NVIDIA H100 80GB HBM3" in printed and "ran on AMD Instinct MI300X" in printed
     assert len(choices_in(file, target="MI300X")) == 5 and len(serve("H100", file=file)[1]) == 6
+
+
+def test_each_library_can_make_and_serve_a_file_of_its_own(tmp_path, monkeypatch):
+    file, model = tmp_path / "winners.json", new_model()
+    with (
+        cm.patch_triton(only="transformer.*", mode="frozen", winners=file),
+        cm.patch_triton(only="another.*", mode="frozen", winners=tmp_path / "absent.json"),
+    ):
+        with cm.pretune("H100", out=file, builds=1, quiet=True):
+            model.times(*[torch.empty(512, 512, device="cuda").half()] * 2)
+        monkeypatch.setattr(triton.runtime.driver, "_active", driver := Driver())
+        model.times(*[torch.ones(512, 512).half()] * 2)
+    assert len(driver.launched) == 1
+
+
+def test_two_spaces_of_one_kernel_each_get_a_choice(tmp_path, monkeypatch):
+    file, model = tmp_path / "winners.json", new_model()
+    own = [[triton.Config({}, num_warps=n) for n in warps] for warps in ((1, 2), (4, 8))]
+    kernels = [
+        cm.triton_autotune(c, [], mode="frozen", winners=file)(model.normalise.fn) for c in own
+    ]
+    with cm.pretune("H100", out=file, builds=1, quiet=True):
+        for kernel in kernels:
+            launched = kernel[(4,)](*[torch.empty(4, 256, device="cuda")] * 2)
+        assert launched.n_regs > 0
+    monkeypatch.setattr(triton.runtime.driver, "_active", driver := Driver())
+    for kernel in kernels:
+        kernel[(4,)](torch.ones(4, 256), torch.ones(4, 256))
+    assert [one.num_warps > 2 for one in driver.launched] == [False, True]

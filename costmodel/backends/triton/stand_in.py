@@ -63,8 +63,10 @@ class StandInDriver:
         return None, None, needs.get("registers", 0), needs.get("stack_bytes", 0) // 4, 1024
 
     def launcher_cls(self, *_: Any) -> Callable[..., None]:
-        def launch(*_: Any) -> None:
+        def launch(*args: Any) -> None:
             if not pytorch.StandIn.recorder:
                 raise CannotStandIn(_CANNOT_RUN)
+            for tensor in filter(pytorch.is_tensor, args):  # it may have written any of them
+                pytorch.mark(pytorch.storage_of(tensor), pytorch.NO_VALUES)
 
         return launch

@@ -146,7 +146,7 @@ class Invocation(ABC):
     def predicted(self) -> pretuned.PredictedChoice | None:
         """What `pretune` chose for this call or the likest one, if the winners file has that."""
         filed = deployed.load(self.settings.winners).predictions
-        return pretuned.nearest(filed, self.signature, self.target) if filed else None
+        return pretuned.nearest(filed, self.signature, self.target, self.legal) if filed else None
 
     def predicted_configs(self) -> list[Any]:
         return self.legal(self.predicted.configs) if self.predicted else []

@@ -1,7 +1,7 @@
 """The predicted choices in a winners file, and which of them is for a call."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -51,14 +51,23 @@ class PredictedChoice:
         modules = self.module, call.module
         return self.kernel == call.kernel and (len(set(modules)) == 1 or "__main__" in modules)
 
-    def is_for_chip_of(self, target: Target) -> bool:
-        return _remoteness(Target(self.target), target) <= _SAME_CHIP
+    def mismatch(self, target: Target) -> str | None:
+        """What to warn of if it serves this GPU."""
+        if _remoteness(Target(self.target), target) <= _SAME_CHIP:
+            return None
+        return f"they were predicted for {self.target}, and this is {target.name}"
 
 
 def nearest(
-    choices: Iterable[PredictedChoice], call: Signature, target: Target
+    choices: Iterable[PredictedChoice],
+    call: Signature,
+    target: Target,
+    legal: Callable[[list[dict[str, Any]]], list[Any]],
 ) -> PredictedChoice | None:
-    """The choice for the likest GPU of this architecture, and among those for the likest call."""
+    """The choice for the likest GPU of this architecture, and among those for the likest call.
+
+    It must have a config that `legal` keeps, since two spaces may serve one kernel.
+    """
 
     def distance(choice: PredictedChoice) -> tuple[Any, ...]:
         shape, unlike, doublings = relabelled(call.shape, choice.labels), 0, 0.0
@@ -71,8 +80,9 @@ def nearest(
         differences = choice.module != call.module, unlike, choice.kinds != call.kinds, doublings
         return _remoteness(Target(choice.target), target), *differences
 
-    best = min((one for one in choices if one.is_of(call)), key=distance, default=None)
-    return best if best and distance(best)[0] <= _SAME_ARCHITECTURE else None
+    own = sorted((one for one in choices if one.is_of(call)), key=distance)
+    usable = (one for one in own if distance(one)[0] <= _SAME_ARCHITECTURE and legal(one.configs))
+    return next(usable, None)
 
 
 def _remoteness(planned: Target, found: Target) -> float:

@@ -122,8 +122,7 @@ def mismatch_of_file(call: Invocation) -> str | None:
     pairs |= {(selector["kernel"], selector["target"]) for selector in filed.selectors}
     lead = f"the winners in {path} do not match {call.name}"
     if (predicted := call.predicted) and (call.name, call.target.model) not in pairs:
-        other = f"they were predicted for {predicted.target}, and this is {call.target.name}"
-        return None if predicted.is_for_chip_of(call.target) else f"{lead}: {other}"
+        return (other := predicted.mismatch(call.target)) and f"{lead}: {other}"
     for one in filed.predictions:
         name = call.name if one.is_of(call.signature) else f"{one.module}.{one.kernel}".lstrip(".")
         pairs.add((name, one.target))

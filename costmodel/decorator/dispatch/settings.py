@@ -9,6 +9,7 @@ from typing import Any
 from ...backends.fingerprint import Reach, fingerprint
 from ...core.paths import StrPath
 from ...core.values import digest
+from ...interop.pytorch import StandIn
 from ...options import Options
 from ..keys.buckets import Axes
 
@@ -59,7 +60,8 @@ def mode_now(own: str | None) -> str:
 
 
 def winners_now(own: StrPath | None) -> StrPath | None:
-    return own or os.environ.get("COSTMODEL_WINNERS") or None
+    """Under `pretune` there is none, since the file may be the one that is being made."""
+    return None if StandIn.recorder else own or os.environ.get("COSTMODEL_WINNERS") or None
 
 
 def checked_mode(mode: Any, what: str = "mode") -> str | None:

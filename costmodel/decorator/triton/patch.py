@@ -17,10 +17,10 @@ from .request import Request, as_group
 from .tuner import Attachment
 
 Kernels = Mapping[str, Mapping[str, Any] | Literal[False]]
-_active: list["Patch"] = []  # only the last one acts
+_active: list["Patch"] = []  # for each kernel, only the last one that covers it acts
 
 
-def patch_triton(*, kernels: Kernels | None = None, **defaults: Any) -> "Patch":
+def patch_triton(*, kernels: Kernels | None = None, only: str = "*", **defaults: Any) -> "Patch":
     """From now on, kernels under `triton.autotune` are tuned as under `triton_autotune`.
 
     That includes those that are defined already. A `with` block undoes it at its end. A kernel that
@@ -30,22 +30,29 @@ def patch_triton(*, kernels: Kernels | None = None, **defaults: Any) -> "Patch":
         kernels: Keywords for the kernels whose `module.name` matches a pattern, as in
             `{"mamba_ssm.*": {"dynamic": ["seqlen"]}}`. False leaves them to Triton. Where several
             patterns match, the later ones override the earlier.
+        only: A pattern for the kernels that this patch covers. The others stay with an earlier
+            patch or with Triton, so that each library can have a patch of its own.
         defaults: The keywords that `triton_autotune` has beyond Triton's, such as `mode`.
     """
     if not importlib.util.find_spec("triton"):
         import_extra("triton", "triton")  # for its error
-    return Patch(defaults, {} if kernels is None else kernels)
+    return Patch(defaults, {} if kernels is None else kernels, only)
 
 
-def is_patched() -> bool:
-    return bool(_active)
+def patch_beneath_others() -> "Patch":
+    """A patch for the kernels that no other covers."""
+    patch = patch_triton()
+    _active.insert(0, _active.pop())
+    return patch
 
 
 class Patch(contextlib.ExitStack):
     """The patch of `Autotuner.run`. It is active until `undo`, or the end of its `with` block."""
 
-    def __init__(self, defaults: dict[str, Any], kernels: Kernels) -> None:
+    def __init__(self, defaults: dict[str, Any], kernels: Kernels, only: str = "*") -> None:
         super().__init__()
+        if not isinstance(only, str):
+            raise TypeError(f"only must be a pattern of names, as in 'mylib.*', not {only!r:.80}")
         if not isinstance(kernels, Mapping):
             raise TypeError(f"kernels must map patterns of names to keywords, not {kernels!r:.80}")
         mode_now(Request(**defaults).mode)
@@ -53,7 +60,7 @@ class Patch(contextlib.ExitStack):
             if not isinstance(pattern, str) or not (own is False or isinstance(own, Mapping)):
                 raise TypeError(f"kernels[{pattern!r}] must be a dict of keywords, or False")
             Request(**defaults | dict(own or {}))
-        self._defaults = _with_group(defaults)
+        self._defaults, self._only = _with_group(defaults), only
         self._kernels = {name: own and _with_group(own) for name, own in kernels.items()}
         self.called: list[_Kernel] = []
         _active.append(self)
@@ -73,7 +80,11 @@ class Patch(contextlib.ExitStack):
         earlier = owner.run
 
         def run(theirs: Any, /, *args: Any, **kwargs: Any) -> Any:
-            kernel = self._kernel_of(theirs) if _active and _active[-1] is self else None
+            kernel = None
+            for patch in reversed(_active):
+                if covered := patch._kernel_of(theirs):  # noqa: SLF001
+                    kernel = covered if patch is self else None
+                    break
             if not kernel or kernel.is_left or len(theirs.configs) < kernel.fewest_configs:
                 return earlier(theirs, *args, **kwargs)
             try:
@@ -99,13 +110,15 @@ class Patch(contextlib.ExitStack):
         owner.run = run
         self.callback(restore)
 
-    def _kernel_of(self, theirs: Any) -> "_Kernel":
+    def _kernel_of(self, theirs: Any) -> "_Kernel | None":
+        """None if this patch does not cover it."""
         try:
             return vars(theirs)["_costmodel_patches"][self]
         except KeyError:
             new = _Kernel(theirs, self._defaults, self._kernels)
             by_patch = vars(theirs).setdefault("_costmodel_patches", Transient())
-            kernel = by_patch.setdefault(self, new)
+            is_covered = fnmatch.fnmatchcase(new.name, self._only)
+            kernel = by_patch.setdefault(self, new if is_covered else None)
             for patch in _active if kernel is new else ():
                 patch.called.append(new)
             return kernel
