@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,6 +12,8 @@ from costmodel.cli.common import read_dataset
 from costmodel.importers import Given, read_files
 from costmodel.model.dataset import Dataset
 from costmodel.store import Store
+
+sys.path.append(str(Path(__file__).parents[1]))  # for training/production
 
 
 @contextlib.contextmanager

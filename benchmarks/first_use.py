@@ -16,15 +16,15 @@ from common import new_home, report
 
 import costmodel as cm
 from costmodel.cli.common import read_dataset
-from costmodel.model import files
 from costmodel.model.dataset import Dataset
 from costmodel.model.gpu import is_read
 from costmodel.targets import chip_of
-from costmodel.training.evaluation.searches import Protocol, model_for_fold
-from costmodel.training.evaluation.splits import folds, held_out
+from costmodel.training.evaluation.searches import Protocol
+from costmodel.training.evaluation.splits import held_out
 from costmodel.training.evaluation.stand_ins import described_on_gpus, stand_in_for
+from training.production.folds import Work
 
-TRIES, FEWEST = 10, 20
+TRIES, FEWEST, LARGE = 10, 20, 5000
 SHAPES_IN_TURN, ORDERS = 60, 40  # with 10 orders, top-1 moved by 0.01 from one draw to the next
 RUNS, CURVES, SHAPES_ASKED = (0, 10, 30, 100, 300, 1000), 8, 40
 BLIND_SEEDS = 10
@@ -63,10 +63,10 @@ def replayed(sweep: Dataset, tries: int, reads: bool = True, **how: Any) -> Iter
         ]
 
 
-def searched(sweep: Dataset, model: Path | None) -> list[float]:
+def searched(sweep: Dataset, model: Path | None, most: int) -> list[float]:
     """Top-1, 3 and 5, the share of the first tries after which the headroom held, and k='auto'."""
     course = []
-    for step in replayed(sweep, 100, model=model):
+    for step in replayed(sweep, most, model=model):
         course.append(step)
         if len(course) >= TRIES and min(bound for _, bound, _ in course) <= 1.05:
             break
@@ -119,33 +119,40 @@ def is_calibrated(name: str, held: float) -> bool:
 
 
 def judged(
-    name: str, groups: Sequence[Sequence[Dataset]], model: Any, goals: Sequence[float]
+    name: str,
+    groups: Sequence[Sequence[Dataset]],
+    model: Any,
+    goals: Sequence[float],
+    tests_headroom: bool = True,  # it must not, on searches that its network was fitted to
 ) -> bool:
     """The mean over the groups. Goals are for top-1, 3 and 5, and for the fraction of k='auto'."""
-    means = [np.nanmean(each(searched, ((s, model) for s in some)), axis=0) for some in groups]
+    how = model, 100 if tests_headroom else 5
+    means = [np.nanmean(each(searched, ((s, *how) for s in some)), axis=0) for some in groups]
     *tops, held, tries, reached = np.mean(means, axis=0)
     name = f"{name} ({sum(map(len, groups))} problems)"
     met = report(
         name, " ".join(f"{top:.3f}" for top in tops), min(np.subtract(tops, goals[:3])) >= 0
     )
+    if not tests_headroom:
+        return met
     met &= is_calibrated("  the same", held)
     is_quick = not goals[3] or (reached >= goals[3] and tries <= 6)
     return report("  the same, k='auto'", f"{reached:.3f} in {tries:.1f} tries", is_quick) and met
 
 
-def main(store: Path, inductor: Path, folder: Path) -> bool:
-    protocol = Protocol(least_configs=FEWEST, first_use=True)
-    usable = protocol.testable(data := described_on_gpus(read_dataset(store)))
+def main(folder: Path, inductor: Path, is_short: bool) -> bool:
+    protocol, work = Protocol(least_configs=FEWEST, first_use=True), Work(folder)
+    usable = protocol.testable(work.corpus)
+    names = {n: {*own.dimensions, *own.configs.columns} for n, own in usable.kernels.items()}
+    usable = usable.where(lambda problem: stand_in_for(names[problem.kernel]))
 
-    def fold(family: str, holdout: str, *gpus: str) -> tuple[Path, dict[str, list[Dataset]]]:
-        own = usable.where(lambda problem: data.family_of(problem) == family)
-        own = own.where(lambda problem: not gpus or chip_of(problem.target) in gpus)
-        [chosen] = folds(data, holdout, tested=own, first_use=True)
-        path, by_chip = folder / f"{family}-{holdout}-{'-'.join(gpus)}.zip", {}
-        files.save(model_for_fold(chosen, protocol), path)
-        for one in chosen.tested.each_problem():
+    def fold(family: str, unseen: tuple[str, str], *gpus: str) -> tuple[Path, dict[str, list]]:
+        """`unseen` is a family and a GPU, as `Work.split` takes them."""
+        own = usable.where(lambda problem: usable.family_of(problem) == family)
+        own, by_chip = own.where(lambda problem: not gpus or chip_of(problem.target) in gpus), {}
+        for one in own.where(work.split(*unseen)).each_problem():
             by_chip.setdefault(chip_of(one.problems[0].target), []).append(one)
-        return path, by_chip
+        return work.model(*unseen), by_chip
 
     def is_learning(sweeps: Sequence[Dataset], model: Path) -> bool:
         curve = each(learning_curve, ((sweeps, model, seed) for seed in range(CURVES))).mean(0)
@@ -153,12 +160,16 @@ def main(store: Path, inductor: Path, folder: Path) -> bool:
         return report(name, " ".join(f"{top:.3f}" for top in curve), curve[-1] > curve[0])
 
     met = []
-    model, tested = fold("matmul", "shape", "H100", "A100")
+    model, tested = fold("matmul", ("", ""), "H100", "A100")
     for gpu, own in tested.items():
         met.append(judged(f"Matmul shapes, {gpu}", [own], model, (0.94, 0.985, 0, 0.98)))
     for gpu in ("H100", "A100"):
-        model, tested = fold("matmul", "target", gpu)
+        model, tested = fold("matmul", ("", gpu), gpu)
         met.append(judged(f"The whole {gpu}", [tested[gpu]], model, (0.91, 0.97, 0, 0.98)))
+        large = [sweep for sweep in tested[gpu] if len(sweep) > LARGE]
+        met.append(judged(f"  of over {LARGE:,} configs", [large], model, (0, 0, 0, 0.98)))
+        if is_short:
+            continue
         found = each(in_turn, ((tested[gpu], model, seed) for seed in range(ORDERS)))
         (first, third, alone, held), early = found[:, 30:].mean((0, 1)), found[:, 1:10].mean((0, 1))
         figures = f"{first:.3f} {third:.3f}, and top-1 alone {alone:.3f}"
@@ -168,13 +179,18 @@ def main(store: Path, inductor: Path, folder: Path) -> bool:
         figures = f"{early[0]:.3f}, and alone {early[2]:.3f}"
         met.append(report("  shapes 2 to 10 in turn, top-1", figures, early[0] >= early[2]))
         met.append(is_learning(tested[gpu], model))
-    model, tested = fold("attention", "kernel")
-    met.append(judged("Attention", list(tested.values()), model, (0.8, 0, 0.9, 0)))
-    model, tested = fold("swiglu", "kernel")
+    for gpu, goal in ("V100", 0.9), ("MI250X", 0.75):
+        model, tested = fold("matmul", ("", gpu), gpu)
+        met.append(judged(f"The whole {gpu}", [tested[gpu]], model, (goal, 0, 0, 0), False))
+    model, tested = fold("attention", ("attention", ""))
+    met.append(judged("Attention", list(tested.values()), model, (0.8, 0, 0.9, 0), False))
+    model, tested = fold("swiglu", ("swiglu", ""))
     gated = [one for own in tested.values() for one in own]
-    met.append(judged("Both SwiGLUs", [gated], model, (0, 0.85, 0, 0)))
+    met.append(judged("Both SwiGLUs", [gated], model, (0, 0.85, 0, 0), False))
     others = list(protocol.testable(described_on_gpus(read_dataset(inductor))).each_problem())
     met.append(judged("a100_mm, by the shipped model", [others], None, (0.94, 0.985, 0, 0.98)))
+    if is_short:
+        return all(met)
     spaces = [sweep for sweep in usable.each_problem() if not is_read(sweep).any()]
     held = each(held_blind, ((sweep, seed) for sweep in spaces for seed in range(BLIND_SEEDS)))
     return is_calibrated(f"{len(spaces)} spaces with no history", held.mean()) and all(met)
@@ -182,7 +198,8 @@ def main(store: Path, inductor: Path, folder: Path) -> bool:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("store", type=Path, help="with the runs that the shipped model learns from")
+    parser.add_argument("work", type=Path, help="the folder of `models/rebuild`")
     parser.add_argument("inductor", type=Path, help="a store with a100_mm")
-    with new_home() as home:
-        sys.exit(not main(*vars(parser.parse_args()).values(), home))
+    parser.add_argument("--short", action="store_true", help="only searches with an empty store")
+    with new_home():
+        sys.exit(not main(*vars(parser.parse_args()).values()))

@@ -66,7 +66,29 @@ def structural_features(
         "is_grouped": d.is_grouped,
         "loaded_per_thread": loaded / workers,
         "stored_per_thread": d.stored_bytes / workers,
+        **_of_traffic(structure, machine, d, estimate, loaded),
         "generation": np.full(len(rows), machine.generation),
         "is_amd": np.full(len(rows), not machine.generation),
     }
     return {name: values.astype(np.float32) for name, values in features.items()}
+
+
+def _of_traffic(
+    structure: Structure, machine: Machine, d: ResourceUsage, estimate: Estimate, loaded: np.ndarray
+) -> Features:
+    """What decides a kernel that waits for memory, or that works on its operands as they come."""
+    running = np.minimum(d.blocks, estimate.resident * machine.cores)
+    streamed = np.minimum(structure["array_bytes"], d.blocks * (d.loaded_bytes + d.stored_bytes))
+    workers = d.warps * machine.warp_size
+    return {
+        # Little's law: full bandwidth needs about a microsecond of it on its way.
+        "in_flight": running * loaded * (1 + d.steps_ahead) / (machine.bytes_per_s * 1e-6),
+        "streaming_share": streamed / machine.bytes_per_s / estimate.seconds,
+        "other_share": d.turns * d.other_s / estimate.seconds,
+        "other_per_thread": structure["step_other_flops"] / workers,
+        "atomics_per_thread": (structure["once_atomics"] + structure["step_atomics"]) / workers,
+        "computed_use": structure["ahead_input_bytes"] / machine.shared_bytes,
+        "matrix_item_bytes": structure["matrix_item_bytes"],
+        "matrix_depth": structure["matrix_depth"],
+        "is_dated": d.is_dated,
+    }

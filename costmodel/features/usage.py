@@ -59,6 +59,7 @@ class ResourceUsage:
     registers: np.ndarray  # this and the next are the compiler's; NaN leaves them to the formula
     stack_bytes: np.ndarray
     tensor_share: np.ndarray  # of a core's tensor memory
+    matrix_flops: np.ndarray
     matrix_s: np.ndarray  # at the peak rate of one core
     other_s: np.ndarray
     operand_bytes: np.ndarray  # read from shared memory
@@ -148,6 +149,8 @@ def usage_of(
     stored, fill = total("stored_bytes"), np.where(is_read, s.fill.clip(1e-3), 1)
     per_byte_s = (s.array_bytes > machine.l2_bytes) / machine.bytes_per_s
     fetched = blocks * (loaded / s.reuse.clip(1) + stored) * fill
+    # A kernel that gathers, as from a few of many experts, leaves most of its arrays alone.
+    touched = np.minimum(s.array_bytes, blocks * (loaded + stored))
     fragment = 2 * np.sqrt(area / warps) * s.matrix_depth * s.matrix_item_bytes / _WORD
     registers, workers = machine.register_bytes / _WORD, warps * machine.warp_size
     most = np.minimum(_MOST_REGISTERS * registers / 2**16, registers / workers)
@@ -178,6 +181,7 @@ def usage_of(
         registers=built.registers,
         stack_bytes=built.stack_bytes,
         tensor_share=sums / (machine.tensor_bytes or 1),
+        matrix_flops=total("matrix_flops"),
         matrix_s=total("matrix_flops") / rate * idle,
         other_s=total("other_flops") * machine.cores / machine.flops,
         operand_bytes=total("matrix_flops") * np.sqrt(readers / area) * s.matrix_item_bytes,
@@ -186,7 +190,7 @@ def usage_of(
         narrow_bytes=loaded * narrow + stored * (s.store_alignment < 16),
         runs=total("runs") + total("atomics") / 8,
         operations=total("operations"),
-        array_s=s.array_bytes * per_byte_s,
+        array_s=touched * per_byte_s,
         reload_s=np.maximum(fetched - s.array_bytes, 0) * per_byte_s,
         extra_s=s.extra_bytes / machine.bytes_per_s,
         launches=s.launches.clip(1),

@@ -86,6 +86,23 @@ class Dataset:
         zeros = np.zeros(configs.rows, int)
         return cls([problem], zeros, configs, zeros * np.nan, zeros, zeros > 0)
 
+    @classmethod
+    def joined(cls, parts: Sequence["Dataset"]) -> "Dataset":
+        """One after another. All must have some structure, and no two the same problem."""
+        firsts = np.cumsum([(0, 0), *((len(one.problems), len(one)) for one in parts)], axis=0)
+        return cls(
+            [problem for one in parts for problem in one.problems],
+            np.concatenate([one.problem + firsts[at, 0] for at, one in enumerate(parts)]),
+            Table.of([record for one in parts for record in one.records()]),
+            *(
+                np.concatenate([getattr(one, name) for one in parts])
+                for name in ("seconds", "weight", "is_best")
+            ),
+            np.concatenate([one.described + firsts[at, 1] for at, one in enumerate(parts)]),
+            {n: np.concatenate([one.structure[n] for one in parts]) for n in parts[0].structure},
+            {kernel: family for one in parts for kernel, family in one.families.items()},
+        )
+
     def with_structure(self, rows: np.ndarray, structure: Structure) -> "Dataset":
         """Adds that of these rows. One that has a structure already keeps it."""
         usable = np.flatnonzero(~np.isnan(structure["is_refused"]))

@@ -24,12 +24,14 @@ from .dataset import Dataset
 from .forest import SavedBooster
 from .gpu import GpuModel
 from .model import Model
+from .novelty import as_traits
 from .per_kernel import KernelModel
 from .trees import Trees
 
 FORMAT = "costmodel model"
-# Version 2 says that the GPU trees need the model of the compilers. Other files are saved as 1.
-VERSION = 2
+# A file has the lowest version that can hold it. From 2 on, the GPU trees need the model of the
+# compilers. From 3 on they may use further features, and the file says what they have seen.
+VERSION = 3
 _INDEX = "model.json"
 _LARGEST_BYTES = 2 << 30  # decompressed
 # A damaged offset makes `zipfile` seek where it cannot, which is an OSError.
@@ -111,14 +113,18 @@ def to_bytes(model: Model, compression: int = zipfile.ZIP_DEFLATED) -> bytes:
         kernels[name] = {**describe(own.trees, f"kernel{number}"), **recipe}
         kernels[name] |= {"runs": f"kernel{number}.json", "weight": own.weight}
     generic = model.tile_trees and describe(model.tile_trees, "generic")
-    version = VERSION if model.gpu and model.gpu.compiler else 1
-    index = {"format": FORMAT, "version": version, "card": model.card}
+    index = {"format": FORMAT, "version": _version_of(model.gpu), "card": model.card}
     index |= {"kernels": kernels, "generic": generic, "extends_shipped": bool(model.shipped)}
     if gpu := model.gpu:
         parts = {"speed": gpu.trees, "failure": gpu.failures, "added": gpu.added}
-        described = {name: describe(trees, name) for name, trees in parts.items() if trees}
+        described: dict[str, Any] = {n: describe(own, n) for n, own in parts.items() if own}
+        described |= {} if gpu.seen is None else {"seen": gpu.seen.tolist()}
         index["gpu"] = described | {"costs": dataclasses.asdict(gpu.costs), "kinds": gpu.kinds}
     return zipped({_INDEX: json.dumps(index, indent=1).encode(), **members}, compression)
+
+
+def _version_of(gpu: GpuModel | None) -> int:
+    return 1 if not gpu or not gpu.compiler else 2 if gpu.seen is None else 3
 
 
 def _read(file: Path | io.BytesIO, name: str) -> Model:
@@ -138,7 +144,8 @@ def _read(file: Path | io.BytesIO, name: str) -> Model:
                 added = _trees(archive, gpu["added"]) if "added" in gpu else None
                 kinds = tuple(map(int, gpu.get("kinds", ())))
                 compiler = SHIPPED if index["version"] > 1 else None
-                gpu = GpuModel(Costs(**gpu["costs"]), speed, failure, added, kinds, compiler)
+                seen = as_traits(gpu["seen"]) if "seen" in gpu else None
+                gpu = GpuModel(Costs(**gpu["costs"]), speed, failure, added, kinds, compiler, seen)
             generic = index["generic"] and _trees(archive, index["generic"])
             start = shipped if index.get("extends_shipped") else None
             return Model(kernels, gpu, generic, index["card"], start)

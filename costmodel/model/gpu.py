@@ -16,6 +16,8 @@ from ..structure import Structure
 from ..targets import Machine, machine_of
 from .compilers import CHANCES, SHIPPED, CompilerModel
 from .dataset import Dataset
+from .losses import Loss, listwise, side_by_side, squared_error
+from .novelty import traits_seen
 from .prediction import Reading
 from .settings import DEFAULTS, ModelSettings
 from .trees import Trees
@@ -52,6 +54,8 @@ class GpuModel:
     kinds: tuple[int, ...] = ()
     # Older model files have none, since their trees were fitted to rules of thumb.
     compiler: CompilerModel | None = None
+    # The kinds of kernel and GPU that it learned from. Older model files do not say.
+    seen: np.ndarray | None = dataclasses.field(default=None, compare=False)
 
     @classmethod
     def fit(
@@ -66,30 +70,43 @@ class GpuModel:
         rng, weights = np.random.default_rng(0), _weights(data, settings)
         costs = start.costs if start else _fitted_costs(data, weights, settings)
         compiler = start.compiler if start else SHIPPED
-        features, scores = _features(data, costs, compiler)[0], data.scores
+        (features, beside), scores = _features(data, costs, compiler), data.scores
+        is_listed = (np.bincount(data.problem, np.isfinite(data.seconds)) == 0)[data.problem]
+        failures = start.failures if start else _failures(data, features, weights, settings)
+        chances = _chances(failures, compiler, data.structure, features, beside)
         earlier = start.forecast(data).scores if start else features["speed"].clip(max=1)
-        # Slow runs are thinned, unless the stage before took them for fast.
-        is_kept = rng.random(len(data)) < 0.25 + 2 * np.maximum(scores, earlier) ** 2
-        is_kept &= is_read(data) & ((scores > 0) | bool(start))
-        rows = _some_of_each(data, is_kept, settings.sweep_rows, rng)
-        counts = np.bincount(data.problem[rows], minlength=len(data.problems))[data.problem]
-        if not len(rows := rows[counts[rows] > 1]):
+        # Only winners that the trees could bring to the top can teach them.
+        is_rival = is_listed & is_read(data) & (features["speed"] > _HOPELESS) & (chances > 0.1)
+        is_rival &= (np.bincount(data.problem, is_rival & data.is_best) > 0)[data.problem]
+        is_timed = ~is_listed & is_read(data) & ((scores > 0) | bool(start))
+
+        def drawn(share: float) -> tuple[np.ndarray, Loss]:
+            """One fit's rows. Slow runs are thinned, unless the stage before took them for fast."""
+            is_kept = rng.random(len(data)) < 0.25 + 2 * np.maximum(scores, earlier) ** 2
+            timed = _some_of_each(data, is_kept & is_timed, settings.sweep_rows, rng)
+            lists = np.flatnonzero(is_rival & (rng.random(len(data.problems)) < share)[data.problem])
+            counts = np.bincount(data.problem[np.r_[timed, lists]], minlength=len(data.problems))
+            timed, lists = (rows[counts[data.problem[rows]] > 1] for rows in (timed, lists))
+            of_rows = weights * ((counts - 1) / 15).clip(0, 1)[data.problem]
+            by_time = squared_error(data, timed, of_rows, settings, earlier)
+            by_winner = listwise(data, lists, of_rows / share, settings, earlier, chances)
+            return np.r_[timed, lists], side_by_side(by_time, len(timed), by_winner)
+
+        share = min(1, settings.listed_rows / max(1, is_rival.sum()))
+        fits = [drawn(share) for _ in range(1 if start else settings.gpu_fits)]
+        if not (fits := [(rows, loss) for rows, loss in fits if len(rows)]):
             return None
         how = _BOOSTING | {"eta": settings.gpu_rate, "min_child_weight": settings.gpu_leaf}
         how |= {"rounds": settings.gpu_rounds, "max_depth": settings.gpu_depth}
         if start:
             how |= {"rounds": settings.added_rounds, "max_depth": settings.added_depth}
-        of_rows = weights * ((counts - 1) / 15).clip(0, 1)
-        trees = Trees.fit(features, data, rows, of_rows, how, earlier=earlier, trends=TRENDS)
-        if start:
-            kinds = tuple(np.unique(kind_of(data.structure)[rows]).tolist())
-            return dataclasses.replace(start, added=trees, kinds=kinds)
-        rows = _some_of_each(data, scores >= 0, settings.sweep_rows // 4, rng)
-        features = {name: features[name] for name in FAILURE_TRENDS}
-        failures = Trees.fit(
-            features, data, rows, weights, _FOR_FAILURES, "failure", trends=FAILURE_TRENDS
-        )
-        return cls(costs, trees, failures, compiler=compiler)
+            how |= {"eta": settings.added_rate}
+        trees, seen = Trees.averaged(features, fits, how, TRENDS), traits_seen(data.take(np.flatnonzero(is_read(data))))
+        if not start:
+            return cls(costs, trees, failures, compiler=compiler, seen=seen)
+        kinds = tuple(np.unique(kind_of(data.structure)[fits[0][0]]).tolist())
+        seen = start.seen if start.seen is None else np.unique(np.r_[start.seen, seen], axis=0)
+        return dataclasses.replace(start, added=trees, kinds=kinds, seen=seen)
 
     def forecast(self, data: Dataset) -> Forecast:
         """Every row must have a structure. Scores are against the best row of each problem."""
@@ -102,12 +119,7 @@ class GpuModel:
             squared[is_known] += self.added.output(features, rows, np.flatnonzero(is_known))
         # The formula keeps the order among those that the trees give up on.
         scores = np.sqrt(np.maximum(squared, _SLOWEST * speed))
-        # The trees for failure learned from Triton. cuTile's compiler makes its kernels fit.
-        failures = self.failures.output(features, rows)
-        failures = failures * ~(np.isnan(data.structure["stages"]) & bool(self.compiler))
-        chances = (1 - failures) * beside["is_possible"]
-        for name, cost in _COSTS_OF_CHANCES.items():
-            chances = chances * (1 - cost * np.nan_to_num(beside[name]))
+        chances = _chances(self.failures, self.compiler, data.structure, features, beside)
         seconds = beside["seconds"] * features["speed"] / scores.clip(0.1)
         resources = {name: beside[name] for name in RESOURCES}
         alike = _looks(data.structure, features)
@@ -132,6 +144,30 @@ def kind_of(structure: Structure) -> np.ndarray:
     return 2 * np.nan_to_num(structure["matrix_products"]).clip(max=2).astype(int) + reduces
 
 
+def _failures(
+    data: Dataset, features: Features, weights: np.ndarray, settings: ModelSettings
+) -> Trees:
+    """A config that lost, with no time, may or may not have run."""
+    rng, known = np.random.default_rng(0), {name: features[name] for name in FAILURE_TRENDS}
+    rows = _some_of_each(data, ~data.is_bound, settings.sweep_rows // 4, rng)
+    return Trees.fit(known, data, rows, weights, _FOR_FAILURES, "failure", trends=FAILURE_TRENDS)
+
+
+def _chances(
+    failures: Trees,
+    compiler: CompilerModel | None,
+    structure: Structure,
+    features: Features,
+    beside: Features,
+) -> np.ndarray:
+    """The trees for failure learned from Triton. cuTile's compiler makes its kernels fit."""
+    is_fitted = np.isnan(structure["stages"]) & bool(compiler)
+    chances = (1 - failures.output(features, len(is_fitted)) * ~is_fitted) * beside["is_possible"]
+    for name, cost in _COSTS_OF_CHANCES.items():
+        chances = chances * (1 - cost * np.nan_to_num(beside[name]))
+    return chances
+
+
 def _features(
     data: Dataset, costs: Costs, compiler: CompilerModel | None
 ) -> tuple[Features, Features]:
@@ -145,6 +181,8 @@ def _features(
         more |= {"registers": found.allotted_registers, "stack_bytes": found.stack_bytes}
         more |= {"seconds": found.seconds, "limited_by": limits_of(usage)}
         more |= {"is_possible": ~is_impossible(structure, machine), "fits": found.fits}
+        more |= {"products": usage.blocks * usage.matrix_flops}
+        more |= {"traffic": usage.blocks * usage.loaded_bytes}
         features = structural_features(structure, machine, usage, found)
         return features | {f"beside {name}": values for name, values in more.items()}
 
@@ -154,6 +192,12 @@ def _features(
     fits = found["fits"] | ~np.logical_or.reduceat(found["fits"], data.starts[:-1])[data.problem]
     best = np.minimum.reduceat(np.where(fits, found["seconds"], np.inf), data.starts[:-1])
     features["speed"] = (best[data.problem] / found["seconds"]).astype(np.float32)
+
+    # A mask that depends on data hides its padding, but another config's smaller total shows it.
+    for name in "products", "traffic":
+        amounts = np.where(found[name] > 0, found[name], np.nan)
+        least = np.fmin.reduceat(amounts, data.starts[:-1])[data.problem]
+        features[f"lean_{name}"] = (least / amounts).astype(np.float32)
     return features, found
 
 
@@ -168,9 +212,12 @@ def _by_target(data: Dataset, extract: Callable[[Structure, Machine], Features])
     target = np.array([targets.index(problem.target) for problem in data.problems])[data.problem]
     found: Features = {}
     for number, machine in enumerate(map(machine_of, targets)):
-        own = {name: values[target == number] for name, values in data.structure.items()}
+        rows = np.flatnonzero(target == number) if len(targets) > 1 else slice(None)
+        own = {name: values[rows] for name, values in data.structure.items()}
         for name, values in extract(own, machine).items():
-            found.setdefault(name, np.empty(len(data), values.dtype))[target == number] = values
+            if name not in found:
+                found[name] = np.empty(len(data), values.dtype)
+            found[name][rows] = values
     return found
 
 
@@ -183,9 +230,10 @@ def _some_of_each(
 
 
 def _groups(data: Dataset) -> np.ndarray:
-    """For each problem, a number for its family of kernels and its GPU together."""
+    """For each problem, a number for its family of kernels, its GPU and whether it has times."""
     pairs = [f"{data.family_of(problem)} {problem.target.model}" for problem in data.problems]
-    return np.unique(pairs, return_inverse=True)[1]
+    is_timed = np.bincount(data.problem, np.isfinite(data.seconds)) > 0
+    return np.unique(2 * np.unique(pairs, return_inverse=True)[1] + is_timed, False, True)[1]
 
 
 def _weights(data: Dataset, settings: ModelSettings) -> np.ndarray:

@@ -20,11 +20,14 @@ from . import formulas
 from .compilers import is_built
 from .dataset import Dataset, folded
 from .gpu import GpuModel, is_read
+from .novelty import novelty_of
 from .per_kernel import KernelModel, counts_of, weight_of
 from .prediction import Prediction, Reading
 from .residual import ResidualModel
 from .settings import DEFAULTS, ModelSettings
 from .trees import Trees
+
+_ROWS_FOR_NOVELTY = 200
 
 
 class Runs(Protocol):
@@ -84,7 +87,7 @@ class Model:
         stages = self._kernel_stages(problem, table, is_trained)
         found: Prediction | None
         if scores is not None and is_trained:
-            found = Prediction.guessed(scores, settings.deviation_of_a_reading, is_read=True)
+            found = Prediction.guessed(scores, self._deviation(candidates), is_read=True)
             weight = settings.structure_runs
         else:
             wants_guess, weight = self._wants_guess(problem, table), settings.guess_runs
@@ -160,6 +163,14 @@ class Model:
         kinds = {known.target.kind for known in bundled.history.problems}
         is_alike = bundled.history.configs.columns.keys() == candidates.columns.keys()
         return bundled if is_alike and problem.target.kind in (None, *kinds) else None
+
+    def _deviation(self, candidates: Dataset) -> float:
+        """Of the pretrained stage. The search's boldness and its headroom follow from it."""
+        assert self.pretrained
+        rows = candidates.described[is_read(candidates)]
+        read = candidates.take(rows[:: 1 + len(rows) // _ROWS_FOR_NOVELTY])
+        least, most = self.settings.deviation_of_a_reading, self.settings.deviation_of_a_novelty
+        return least + (most - least) * novelty_of(read, self.pretrained.seen)
 
     def _has_trees(self, problem: Problem) -> bool:
         return problem.target.kind != "cpu" and self.pretrained is not None

@@ -15,11 +15,16 @@ class ModelSettings:
 
     # The pretrained stage for GPUs.
     gpu_depth: int = 8  # fit, against the size of the file and the time of a first ask
-    gpu_rounds: int = 300  # the same
-    gpu_rate: float = 0.065  # fit in those rounds, against smoothness
-    gpu_leaf: float = 10  # the least weight of runs in a leaf: smoothness, against detail
+    gpu_rounds: int = 130  # the same
+    gpu_fits: int = 3  # that are averaged: steadiness, against the same
+    gpu_rate: float = 0.13  # fit in those rounds, against smoothness
+    gpu_leaf: float = 30  # the least weight of runs in a leaf: smoothness, against detail
     added_depth: int = 4  # of a user's fit: their runs, against what was pretrained
     added_rounds: int = 60  # the same
+    added_rate: float = 0.065  # the same
+    winner_weight: float = 30  # of a problem with only winners, beside a fast run's 1
+    near_tie: float = 0.05  # the lead in squared score that wins e times as often: noise in winners
+    listed_rows: int = 200_000  # of such problems in one fit: detail, against time
     sweep_rows: int = 200  # learned from one problem: detail, against the many small problems
     usual_problems: int = 500  # of a kernel on a GPU, below which each of them counts more
 
@@ -70,6 +75,7 @@ class ModelSettings:
     deviation_of_no_runs: float = 0.15
     deviation_of_a_guess: float = 0.2  # for a kernel with no runs
     deviation_of_a_reading: float = 0.1  # if the pretrained model for GPUs has read it
+    deviation_of_a_novelty: float = 0.2  # and if it is unlike all that this has learned from
 
     # The Gaussian processes, which learn within one search.
     noise: float = 0.02  # a time's variance: smoothing, against believing each time

@@ -1,13 +1,14 @@
 """Gradient-boosted trees that predict each config's speed as a fraction of the best."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
 from ..features import Features, as_matrix
 from .dataset import Dataset
+from .losses import POWER, Loss, squared_error
 from .settings import DEFAULTS, ModelSettings
 
 OBJECTIVES = ("regression", "ranking")
@@ -27,8 +28,6 @@ class Trees:
     booster: Any
     # A ranking objective gives only an order. These points map its output to scores.
     scale: list[list[float]] | None = None
-    # The label is this power of the score, since fast configs matter most. Model files assume it.
-    power: ClassVar[int] = 2
 
     @classmethod
     def fit(
@@ -40,7 +39,6 @@ class Trees:
         parameters: Mapping[str, Any],
         objective: str = "regression",
         *,
-        earlier: np.ndarray | float = 0.0,
         trends: Mapping[str, int] | None = None,
         settings: ModelSettings = DEFAULTS,
     ) -> "Trees":
@@ -49,34 +47,39 @@ class Trees:
         Args:
             parameters: XGBoost's, and `rounds`.
             objective: One of `OBJECTIVES` for scores, or "failure" for the chance of failing.
-            earlier: The scores by an earlier stage. The trees then learn only its errors.
             trends: The features with which the output can only rise (1) or fall (-1).
         """
-        import xgboost
-
-        schema = sorted(name for name, values in features.items() if _varies(values)) or ["nothing"]
-        matrix, scores = as_matrix(features, schema, len(data), rows), data.scores[rows]
-        how = {"seed": 0, "nthread": 0 if len(rows) >= _THREADED_ROWS else 1, **parameters}
-        if trends:
-            how["monotone_constraints"] = tuple(trends.get(name, 0) for name in schema)
-        loss, labels = None, {}
+        schema, scores = _schema(features), data.scores[rows]
+        matrix, loss, labels = as_matrix(features, schema, len(data), rows), None, {}
+        how = dict(parameters) | _constraints(trends, schema)
         if objective == "ranking":
-            how, labels = how | _RANKING, {"label": scores**cls.power, "qid": data.problem[rows]}
+            how, labels = how | _RANKING, {"label": scores**POWER, "qid": data.problem[rows]}
         elif objective == "failure":
             how["objective"] = "binary:logistic"
             labels = {"label": scores == 0, "weight": weights[rows]}
         else:
-            wanted = data.scores**cls.power - earlier**cls.power
-            sets_level = not np.ndim(earlier)
-            loss = _squared_error(data, rows, wanted[rows], weights[rows], sets_level, settings)
-        same = {key: how[key] for key in ("max_bin", "nthread")}
-        examples, rounds = xgboost.QuantileDMatrix(matrix, **labels, **same), how.pop("rounds")
-        booster, scale = xgboost.train(how, examples, rounds, obj=loss), None
+            loss = squared_error(data, rows, weights, settings)
+        booster, scale = _boosted(matrix, how, loss, labels), None
         if objective == "ranking":
             step = max(1, len(rows) // 50_000)
             scale = _scale(booster.inplace_predict(matrix[::step]), scores[::step])
-        booster.set_param({"nthread": 1})
         return cls(schema, booster, scale)
+
+    @classmethod
+    def averaged(
+        cls,
+        features: Features,
+        fits: Sequence[tuple[np.ndarray, Loss]],
+        parameters: Mapping[str, Any],
+        trends: Mapping[str, int],
+    ) -> "Trees":
+        """The mean of several fits, each to its own rows and loss, as one booster."""
+        schema, booster, count = _schema(features), None, len(fits)
+        how = dict(parameters) | _constraints(trends, schema) | {"eta": parameters["eta"] / count}
+        for seed, (rows, loss) in enumerate(fits):
+            matrix = as_matrix(features, schema, len(features[next(iter(features))]), rows)
+            booster = _boosted(matrix, how | {"seed": seed}, _alone(loss, count), {}, booster)
+        return cls(schema, booster)
 
     def output(self, features: Features, rows: int, only: np.ndarray | None = None) -> np.ndarray:
         """XGBoost's own, for all rows or `only` some."""
@@ -100,34 +103,44 @@ class Trees:
         if self.scale:
             # The small slope keeps the order beyond the last point.
             return (np.interp(raw, self.scale[0], self.scale[1]) + 1e-3 * raw).astype(np.float32)
-        return np.maximum(raw, 1e-4) ** (1 / self.power)
+        return np.maximum(raw, 1e-4) ** (1 / POWER)
 
 
-def _squared_error(
-    data: Dataset,
-    rows: np.ndarray,
-    wanted: np.ndarray,
-    weights: np.ndarray,
-    sets_level: bool,
-    settings: ModelSettings,
-) -> Callable[[np.ndarray, Any], tuple[np.ndarray, np.ndarray]]:
-    """Mostly blind to an error that a whole problem shares, since that changes no order.
+def _boosted(
+    matrix: np.ndarray,
+    parameters: Mapping[str, Any],
+    loss: Loss | None,
+    labels: Mapping[str, Any],
+    booster: Any = None,
+) -> Any:
+    import xgboost
 
-    With `sets_level`, the mean error of all problems does count, as no earlier stage has set it.
-    """
-    scores, problem, is_bound = data.scores[rows], data.problem[rows], data.is_bound[rows]
-    # Fast runs count most, and failures more than slow runs.
-    weights = weights * (settings.base_weight + scores**3 + settings.failure_weight * (scores == 0))
-    totals = np.bincount(problem, weights).clip(1e-9)
+    how = {"seed": 0, "nthread": 0 if len(matrix) >= _THREADED_ROWS else 1, **parameters}
+    same = {key: how[key] for key in ("max_bin", "nthread")}
+    examples, rounds = xgboost.QuantileDMatrix(matrix, **labels, **same), how.pop("rounds")
+    objective = loss and (lambda output, _: loss(output))
+    booster = xgboost.train(how, examples, rounds, obj=objective, xgb_model=booster)
+    booster.set_param({"nthread": 1})
+    return booster
 
-    def gradient(predicted: np.ndarray, _: Any) -> tuple[np.ndarray, np.ndarray]:
-        errors = predicted - wanted
-        errors[is_bound] = errors[is_bound].clip(0)  # a loser may be as slow as it likes
-        shared = np.bincount(problem, weights * errors) / totals
-        shared -= sets_level * np.average(shared, weights=totals)
-        return weights * (errors - settings.forgiven * shared[problem]), weights
 
-    return gradient
+def _alone(loss: Loss, fits: int) -> Loss:
+    """For one of so many fits in a booster: it sees its own trees alone, at their full size."""
+    before: list[np.ndarray] = []
+
+    def own(output: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        before[:] = before or [output.copy()]
+        return loss(fits * (output - before[0]))
+
+    return own
+
+
+def _schema(features: Features) -> list[str]:
+    return sorted(name for name, values in features.items() if _varies(values)) or ["nothing"]
+
+
+def _constraints(trends: Mapping[str, int] | None, schema: list[str]) -> dict[str, Any]:
+    return {"monotone_constraints": tuple(trends.get(n, 0) for n in schema)} if trends else {}
 
 
 def _varies(values: np.ndarray) -> bool:

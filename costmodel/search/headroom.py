@@ -29,13 +29,18 @@ class Headroom:
     def __init__(self, size: int, prior: Prediction | None) -> None:
         self._size, self._prior = size, prior
 
+    @property
+    def kind(self) -> str:
+        """Each has a network of its own. "read" is for a GPU kernel that is ranked by its code."""
+        return "blind" if not self._prior else "read" if self._prior.is_read else "informed"
+
     def bound(self, seconds: Mapping[int, float]) -> float:
         """`seconds` is by candidate, in the order of the tries, and infinite for a failure."""
         if min(seconds.values(), default=math.inf) == math.inf:
             return math.inf
         if len(seconds) >= self._size:
             return 1.0
-        network = _networks()["informed" if self._prior else "blind"]
+        network = _networks()[self.kind]
         return min(math.exp(max(0.0, float(output(network, self.features(seconds))))), _LARGEST)
 
     def features(self, seconds: Mapping[int, float]) -> np.ndarray:
@@ -45,8 +50,10 @@ class Headroom:
         slower = np.sort(np.log(times[passed] / best)).clip(max=-math.log(_FLOOR))
         since = tries - int((times < 1.03 * best).argmax())
         earlier = min(math.log(times[: (tries + 1) // 2].min() / best), 1.0)
+        # Beyond its rivals, a space that was read holds only what the model has ruled out.
+        left = min(self._size - tries, _RIVALS if self.kind == "read" else self._size)
         course = [
-            *(math.log(tries), math.log(self._size - tries), 1 / len(slower), passed.mean()),
+            *(math.log(tries), math.log(left), 1 / len(slower), passed.mean()),
             *(math.log(since), earlier, math.log((slower < 0.05).sum())),
             *(math.sqrt(slower[min(at, len(slower) - 1)]) for at in (1, 4, len(slower) // 2)),
         ]
@@ -64,7 +71,7 @@ class Headroom:
                 *course,
                 *(rivals[0] - marks[0], rivals[0] - mark, rivals[0], marks[0], marks.std()),
                 *(np.logaddexp.reduce((rivals - mark) / scale) * scale for scale in (0.05, 0.2)),
-                *(self._prior.deviation, self._prior.is_of_kernel, self._prior.is_read),
+                *(self._prior.deviation, self._prior.is_of_kernel),
             ]
         )
 

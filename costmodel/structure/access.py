@@ -22,6 +22,7 @@ class Access(NamedTuple):
     block_fill: Any = 1.0  # the share of the tiles that is not padding, across blocks
     step_fill: Any = 1.0  # and along a loop
     moves: bool = True  # from one step of a loop to the next
+    repeats: Any = 1  # elements of the tile that have the same address
 
 
 def access_of(tile: Value, pointers: Probe | None, mask: Probe | None, blocks: Any) -> Access:
@@ -34,6 +35,7 @@ def access_of(tile: Value, pointers: Probe | None, mask: Probe | None, blocks: A
     shape = (*[1] * rank, *tile.shape)[len(tile.shape) :]
     origin = pointers.at[(0,) * rank]
     run: Any = 1
+    repeats: Any = 1
     divisor = np.gcd.reduce(origin) if not pointers.is_guess else origin[0]
     for axis in range(rank):
         second = [0] * rank
@@ -41,11 +43,14 @@ def access_of(tile: Value, pointers: Probe | None, mask: Probe | None, blocks: A
         stride = pointers.at[(*second, 0)] - origin[0]
         ends = [limit.length for limit in limits if limit.axis == axis - rank]
         length = np.gcd.reduce(np.broadcast_arrays(shape[axis], *ends))
+        if pointers.at.shape[axis] > 1:
+            repeats = np.where(stride == 0, np.minimum(pointers.repeats, shape[axis]), repeats)
         run = np.where(stride == 1, np.maximum(run, shape[axis]), run)
         divisor = np.gcd(divisor, np.where(stride == 1, length, stride))
     alignment = np.where(run > 1, np.gcd(divisor, WIDEST), 1)
     moves = pointers.moves or pointers.is_guess
-    return Access(tile.size * item, run * item, alignment, _sharers(origin, blocks), *fills, moves)
+    sharers = _sharers(origin, blocks)
+    return Access(tile.size * item, run * item, alignment, sharers, *fills, moves, repeats)
 
 
 def _fill(limits: list[Limit]) -> Any:

@@ -46,6 +46,7 @@ def describe(
     found = missing(len(launches))
     for name in ENTRIES:
         found[name][counts > 0] = each[name][main]
+    moved = np.minimum(moved, each["array_bytes"])  # the caches serve the rest
     found["extra_bytes"] = 1.0 * np.bincount(config, moved + each["extra_bytes"], len(launches))
     found["extra_bytes"][counts > 0] -= moved[main]
     refused = np.bincount(config, each["is_refused"], len(launches))

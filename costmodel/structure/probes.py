@@ -55,6 +55,7 @@ class Probe(NamedTuple):
     window: Sequence["Probe"] = ()  # its base, extents, strides and starts
     memory: np.ndarray | None = None  # the integers at these addresses, if they are known
     period: Any = None  # the iterations after which it starts again, as a remainder does
+    repeats: Any = 1  # neighbours with one value, after a division such as that for packed weights
 
 
 def scalar(value: Any) -> np.ndarray:
@@ -138,6 +139,8 @@ def _mapped(fn: str, operands: Sequence[Probe]) -> Probe:
     at = np.asarray(_FUNCTIONS[fn](*values), np.int64)
     memory = first.memory if fn in ("offset", "cast") else None
     found = _derived(at, operands, limits=limits, gaps=gaps, equality=fn * (fn in ("eq", "ne")))
+    if fn == "floordiv" and first.at.ndim > 2 and not found.is_guess:
+        found = found._replace(repeats=np.maximum(values[1].reshape(-1, values[1].shape[-1])[0], 1))
     return found._replace(memory=memory, period=_period(fn, operands) if found.moves else None)
 
 
@@ -154,6 +157,7 @@ def _period(fn: str, operands: Sequence[Probe]) -> Any:
 
 def _derived(at: np.ndarray, sources: Sequence[Probe], **fields: Any) -> Probe:
     """A probe that depends on data, or changes in a loop, if any of its sources does."""
+    fields["repeats"] = next((p.repeats for p in sources if type(p.repeats) is not int), 1)
     return Probe(at, any(p.is_guess for p in sources), any(p.moves for p in sources), **fields)
 
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ..compiler.ir import bytes_of
-from .access import FIRST_BLOCKS, WIDEST
+from .access import FIRST_BLOCKS, WIDEST, Access
 from .entries import AMOUNTS
 from .probes import least
 from .tally import Walk
@@ -35,6 +35,7 @@ def _of_memory(walk: Walk) -> dict[str, Any]:
         if not some:
             continue
         total = sum(size for _, size in some)
+        some = [(_if_small(one, size < total / 8), size) for one, size in some]
         large = [(one, size >= total / 8) for one, size in some]
         found[f"{side}_run_bytes"] = total / sum(size / one.run_bytes for one, size in some)
         divisors = [np.where(counts, one.alignment, WIDEST) for one, counts in large]
@@ -46,6 +47,15 @@ def _of_memory(walk: Walk) -> dict[str, Any]:
     found["step_fill"] = least([one.step_fill for one, *_ in accesses], 1.0)
     found["fill"] = found["step_fill"] * least([one.block_fill for one, *_ in accesses], 1.0)
     return found
+
+
+def _if_small(access: Access, is_small: Any) -> Access:
+    """A small access to unknown addresses, such as that of some scales, must not hide the rest."""
+    is_unknown = is_small & np.isnan(access.run_bytes)
+    return access._replace(
+        run_bytes=np.where(is_unknown, access.size, access.run_bytes),
+        sharers=np.where(is_unknown, 1, access.sharers),
+    )
 
 
 def _of_products(walk: Walk) -> dict[str, Any]:

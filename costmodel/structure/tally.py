@@ -159,7 +159,7 @@ class Walk:
             self._sources[op.result], self.loads[op] = {op: self._depth > 0}, access
         tally.accesses.append((access, tally.share, not is_load))
         amounts = {
-            "loaded_bytes" if is_load else "stored_bytes": access.size,
+            "loaded_bytes" if is_load else "stored_bytes": access.size / access.repeats,
             "runs": np.where(access.run_bytes > 0, access.size / access.run_bytes, 1),
             "atomics": op.operands[0].size * (op.kind == "atomic"),
             "operations": 1,

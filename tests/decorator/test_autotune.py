@@ -292,7 +292,7 @@ def test_a_deployed_file_needs_no_store_and_no_xgboost(script, tmp_path):
         printed = finished(script(APPLICATION, n, COSTMODEL_WINNERS=str(file), **elsewhere))
         assert printed == f"2.0 {wait} False\n"
 
-    file.write_text(json.dumps(json.loads(file.read_text()) | {"version": 2}))
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"version": 99}))
     assert "newer" in command("deploy", "--out", file)[0]
     with pytest.raises(ValueError, match="version 2, which is newer"):
         applied(scaler(winners=file))

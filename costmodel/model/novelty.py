@@ -1,0 +1,69 @@
+"""How unlike everything in a model's training a kernel on a GPU is."""
+
+import numpy as np
+
+from ..structure import Structure
+from ..targets import Machine, machine_of
+from .dataset import Dataset
+
+UNKNOWN = 0.5  # the novelty for a model file that does not say what it has seen
+_TRAITS = 18  # model files hold them in this order
+_STEP = 0.25  # to which traits are rounded, so that a model keeps few
+
+
+def traits_seen(data: Dataset) -> np.ndarray:
+    """A row for each distinct kind of kernel and GPU among these problems."""
+    found = _traits(data)
+    is_timed = np.bincount(data.problem, np.isfinite(data.seconds)) > 0
+    found[:, -1] = 0.5 * ~is_timed  # winners tell the order, but not how much it matters
+    return np.unique((found / _STEP).round() * _STEP, axis=0)
+
+
+def as_traits(stored: list[list[float]]) -> np.ndarray:
+    found = np.array(stored, float)
+    if found.ndim != 2 or found.shape[1] != _TRAITS or not np.isfinite(found).all():
+        raise ValueError(f"what it has seen is not a list of {_TRAITS} numbers each")
+    return found
+
+
+def novelty_of(candidates: Dataset, seen: np.ndarray | None) -> float:
+    """From 0 for a kernel and GPU like those that were timed for it, towards 1."""
+    if seen is None:
+        return UNKNOWN
+    gaps = (np.abs(seen - _traits(candidates)[0]) - _STEP / 2).clip(0)
+    return float(1 - np.exp(-np.linalg.norm(gaps, axis=1).min()))
+
+
+def _traits(data: Dataset) -> np.ndarray:
+    """A row for each problem. A difference of 1 in a column makes for another kind."""
+    of_configs, sizes = _of_kernel(data.structure), np.diff(data.starts)
+    kernels = np.add.reduceat(of_configs, data.starts[:-1]) / sizes[:, None]
+    gpus = {target: _of_gpu(machine_of(target)) for target in {p.target for p in data.problems}}
+    return np.c_[kernels, [gpus[problem.target] for problem in data.problems], 0 * sizes]
+
+
+def _of_kernel(structure: Structure) -> np.ndarray:
+    """What changes little from one of its configs to another."""
+
+    def has(name: str) -> np.ndarray:
+        return structure[name] > 0
+
+    traits = [
+        np.log2(1 + np.nan_to_num(structure["matrix_products"])) * 1.5,
+        np.log2(np.nan_to_num(structure["matrix_item_bytes"], nan=2).clip(0.5)) / 2,
+        np.log2(1 + np.nan_to_num(structure["code_operations"])) / 2,
+        has("likely_steps"),
+        has("step_other_flops"),
+        has("scanned_bytes"),
+        has("ahead_input_bytes"),
+        has("once_reductions") | has("step_reductions"),
+        has("once_atomics") | has("step_atomics"),
+        np.isnan(structure["stages"]),  # which tells cuTile from Triton
+    ]
+    return np.array(traits, float).T
+
+
+def _of_gpu(machine: Machine) -> list[float]:
+    rates = machine.matrix_flops / machine.bytes_per_s / 100, machine.cores / 100
+    kind = 2 * (not machine.generation), machine.copies_ahead, 9 <= machine.generation < 12
+    return [*kind, machine.tensor_bytes > 0, np.log2(machine.shared_bytes) / 2, *np.log2(rates) / 4]
