@@ -26,11 +26,11 @@ def new_home() -> Iterator[Path]:
         yield Path(folder)
 
 
-def own_runs(gpu: str = "") -> Dataset:
-    """The runs in data/: those of a CPU, or those in a GPU's folder."""
+def own_runs() -> Dataset:
+    """The runs on a CPU in data/."""
     with new_home() as home:
         with Store(home / "runs.sqlite", create=True) as store:
-            files = sorted((Path(__file__).parents[1] / "data" / gpu).glob("*.csv.gz"))
+            files = sorted((Path(__file__).parents[1] / "data").glob("*.csv.gz"))
             for imported in read_files(files, Given()):
                 store.add(imported.runs)
         return read_dataset(None)

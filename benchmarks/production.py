@@ -1,7 +1,8 @@
 """First picks for the kernels that serving engines tune, with no time told.
 
 Each model is fitted as the shipped one is, without a family of kernels, some GPUs, or both. The
-settings were chosen on Ada GPUs and on the low-bit matrix-vector kernels, so those are left out.
+settings were chosen on Ada GPUs, on the low-bit matrix-vector kernels and on four of the 16 layers
+in experts/, so those are left out.
 """
 
 import argparse
@@ -29,6 +30,7 @@ TRIES = (1, 5, 10)
 FAMILIES = ("experts", "block-scaled", "low-bit", "state-update")
 GENERATIONS, GPUS = ("Blackwell", "MI300"), ("A100", "A40", "H20")
 PROBLEMS = 25  # of a family on a GPU
+SEEN_LAYERS = (16, 2, 1536, 768), (60, 4, 2048, 1408), (64, 6, 3584, 1536), (128, 8, 2048, 768)
 GOALS, BEST_SHARE = (0.3, 0, 0.65), 0.03
 
 
@@ -98,8 +100,8 @@ def main(recorded: Path, folder: Path, model: Path | None) -> bool:
             groups[tuned.family].append((tuned, list(cases_of(tuned))))
     tasks = [task for family in FAMILIES for task in groups[family]]
     for tuned in near_best(recorded / "experts"):
-        gpu = tuned.target.name
-        tasks.append((tuned, [Case(f"Within 1%: {gpu}", "", gpu)]))
+        if tuple(tuned.shape[name] for name in ("E", "topk", "H", "N")) not in SEEN_LAYERS:
+            tasks.append((tuned, [Case(f"Within 1%: {tuned.target.name}", "", tuned.target.name)]))
     path_of = functools.cache(lambda case: model or work.model(case.family, case.gpus))
     jobs = [joblib.delayed(picked)(tuned, list(map(path_of, cases))) for tuned, cases in tasks]
     results = joblib.Parallel(-1, batch_size=25)(jobs)
@@ -125,7 +127,9 @@ def main(recorded: Path, folder: Path, model: Path | None) -> bool:
     for name, own in sorted(rows.items()):
         means, medians = np.mean(own, axis=0), np.median(own, axis=0)
         ours, blind, listed = (
-            " ".join([*(f"{share:.2f}" for share in means[at : at + 3]), f"({medians[at + 3]:.0f})"])
+            " ".join(
+                [*(f"{share:.2f}" for share in means[at : at + 3]), f"({medians[at + 3]:.0f})"]
+            )
             for at in (0, 4, 8)
         )
         cells = name, len(own), ours, f"{medians[-1]:.1%}", blind, listed, f"{means[-2]:.2f}"
@@ -134,7 +138,7 @@ def main(recorded: Path, folder: Path, model: Path | None) -> bool:
             met.append((f"{name}, median rank", f"{medians[-1]:.1%}", medians[-1] <= BEST_SHARE))
     shares = np.mean([np.mean(rows[f"Within 1%: {gpu}"], axis=0)[:3] for gpu in GPUS], axis=0)
     met.append(("Within 1%, mean", " ".join(f"{s:.3f}" for s in shares), all(shares >= GOALS)))
-    return all([report(*line) for line in met])
+    return sum(report(*line) for line in met) == len(met)
 
 
 if __name__ == "__main__":

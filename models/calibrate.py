@@ -40,7 +40,7 @@ SHARES = {"own": 0.65, "guessed": 0.35}
 
 
 def read_cases(work: Work) -> dict[tuple[str, str], Cases]:
-    """By the family that is searched, and what the model has not seen: "family", a GPU or "shape"."""
+    """By the family that is searched, and what was held out: "family", a GPU or "shape"."""
     data = work.corpus.timed()
     data = data.take(data.described[is_read(data)]).where(
         lambda p: p.kernel != "matmul" or not (is_on(p.target, "H100") or is_on(p.target, "A100"))

@@ -6,11 +6,10 @@ BUILT = "\nBuilt with XGBoost {} by `models/rebuild RECORDED_DATA`.\n"
 OWN = "The runs are this project's own, from [data/](../data/README.md)."
 GPU = """It orders the configs of any GPU kernel by [its structure](../docs/first-use.md), and
 foresees failures. [The figures page](../docs/figures.md#first-use) tests how it is made. The runs
-of the three CUDA and OpenCL kernels, whose code cannot be read, teach it only about failures.
-No cuTile timing is among its runs. It gets its resources from
-[the model of the compilers](compilers/README.md).
+of CUDA and OpenCL kernels, whose code cannot be read, teach it only about failures. It gets its
+resources from [the model of the compilers](compilers/README.md).
 
-It was trained on:
+It was trained on these times:
 
 - `matmul`, `unified_attention`, `swiglu` and `swiglu_other`:
   github.com/besteguney/vllm-triton-backend at 7635cd3, a fork of IBM's vllm-triton-backend,
@@ -20,8 +19,18 @@ It was trained on:
   (doi 10.5281/zenodo.15364124, MIT).
 - `moe_stage1` and `moe_stage2`: `aiter/configs/profile_fmoe.csv` in github.com/ROCm/aiter at
   adcd58c, by AMD (MIT).
+- All that are not named here or below: this project's own, from [data/](../data/README.md).
 
-The file holds trees only, and none of those timings."""
+It was also trained on these winners. For them, a "problem" in the table is
+[a list of configs round a winner](../docs/training.md#winners), and a "run" is one of its configs.
+
+- `fused_experts`, `block_scaled` and `state_update`: the tables and kernels of vLLM 0.36.0 and
+  SGLang 1.0.1, by their contributors (Apache-2.0).
+- `fused_experts`: `pipetuning_test/moe_dse/` in github.com/zksainx/pipeweave at 55e0317
+  (Apache-2.0).
+- `low_bit_*`: the tables and kernels of gemlite 0.6.0, by Hicham Badri of Mobius Labs (Apache-2.0).
+
+The file holds trees only, and none of those timings, tables or kernels."""
 
 
 def card_for_gpus(card: dict) -> str:

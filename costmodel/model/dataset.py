@@ -94,10 +94,9 @@ class Dataset:
             [problem for one in parts for problem in one.problems],
             np.concatenate([one.problem + firsts[at, 0] for at, one in enumerate(parts)]),
             Table.of([record for one in parts for record in one.records()]),
-            *(
-                np.concatenate([getattr(one, name) for one in parts])
-                for name in ("seconds", "weight", "is_best")
-            ),
+            np.concatenate([one.seconds for one in parts]),
+            np.concatenate([one.weight for one in parts]),
+            np.concatenate([one.is_best for one in parts]),
             np.concatenate([one.described + firsts[at, 1] for at, one in enumerate(parts)]),
             {n: np.concatenate([one.structure[n] for one in parts]) for n in parts[0].structure},
             {kernel: family for one in parts for kernel, family in one.families.items()},
@@ -133,6 +132,11 @@ class Dataset:
     def is_bound(self) -> np.ndarray:
         """Which rows' scores are only upper bounds, as all that is known is that they lost."""
         return np.isnan(self.seconds) & ~self.is_best
+
+    @property
+    def has_times(self) -> np.ndarray:
+        """For each problem, whether any of its rows has one."""
+        return np.bincount(self.problem, np.isfinite(self.seconds)) > 0
 
     @property
     def is_instructive(self) -> bool:

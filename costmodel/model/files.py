@@ -118,13 +118,14 @@ def to_bytes(model: Model, compression: int = zipfile.ZIP_DEFLATED) -> bytes:
     if gpu := model.gpu:
         parts = {"speed": gpu.trees, "failure": gpu.failures, "added": gpu.added}
         described: dict[str, Any] = {n: describe(own, n) for n, own in parts.items() if own}
-        described |= {} if gpu.seen is None else {"seen": gpu.seen.tolist()}
+        if gpu.seen is not None:
+            described |= {"seen": gpu.seen.tolist(), "has_compiler": bool(gpu.compiler)}
         index["gpu"] = described | {"costs": dataclasses.asdict(gpu.costs), "kinds": gpu.kinds}
     return zipped({_INDEX: json.dumps(index, indent=1).encode(), **members}, compression)
 
 
 def _version_of(gpu: GpuModel | None) -> int:
-    return 1 if not gpu or not gpu.compiler else 2 if gpu.seen is None else 3
+    return 1 if not gpu else 3 if gpu.seen is not None else 2 if gpu.compiler else 1
 
 
 def _read(file: Path | io.BytesIO, name: str) -> Model:
@@ -143,7 +144,7 @@ def _read(file: Path | io.BytesIO, name: str) -> Model:
                 speed, failure = (_trees(archive, gpu[part]) for part in ("speed", "failure"))
                 added = _trees(archive, gpu["added"]) if "added" in gpu else None
                 kinds = tuple(map(int, gpu.get("kinds", ())))
-                compiler = SHIPPED if index["version"] > 1 else None
+                compiler = SHIPPED if gpu.get("has_compiler", index["version"] > 1) else None
                 seen = as_traits(gpu["seen"]) if "seen" in gpu else None
                 gpu = GpuModel(Costs(**gpu["costs"]), speed, failure, added, kinds, compiler, seen)
             generic = index["generic"] and _trees(archive, index["generic"])

@@ -21,6 +21,7 @@ from .novelty import traits_seen
 from .prediction import Reading
 from .settings import DEFAULTS, ModelSettings
 from .trees import Trees
+from .weighing import groups_of, some_of_each, weights_of
 
 _SLOWEST = 1e-4  # squared score
 _HOPELESS = 0.2  # the formula's score below which the trees are not asked, to save their time
@@ -67,11 +68,11 @@ class GpuModel:
         # How one kernel's speed follows its geometry alone is no guide to another's.
         if not len(data := data.passing()) or not (is_read(data) * data.scores).any():
             return None
-        rng, weights = np.random.default_rng(0), _weights(data, settings)
+        rng, weights = np.random.default_rng(0), weights_of(data, settings)
         costs = start.costs if start else _fitted_costs(data, weights, settings)
         compiler = start.compiler if start else SHIPPED
         (features, beside), scores = _features(data, costs, compiler), data.scores
-        is_listed = (np.bincount(data.problem, np.isfinite(data.seconds)) == 0)[data.problem]
+        is_listed = ~data.has_times[data.problem]
         failures = start.failures if start else _failures(data, features, weights, settings)
         chances = _chances(failures, compiler, data.structure, features, beside)
         earlier = start.forecast(data).scores if start else features["speed"].clip(max=1)
@@ -83,8 +84,10 @@ class GpuModel:
         def drawn(share: float) -> tuple[np.ndarray, Loss]:
             """One fit's rows. Slow runs are thinned, unless the stage before took them for fast."""
             is_kept = rng.random(len(data)) < 0.25 + 2 * np.maximum(scores, earlier) ** 2
-            timed = _some_of_each(data, is_kept & is_timed, settings.sweep_rows, rng)
-            lists = np.flatnonzero(is_rival & (rng.random(len(data.problems)) < share)[data.problem])
+            timed = some_of_each(data, is_kept & is_timed, settings.sweep_rows, rng)
+            lists = np.flatnonzero(
+                is_rival & (rng.random(len(data.problems)) < share)[data.problem]
+            )
             counts = np.bincount(data.problem[np.r_[timed, lists]], minlength=len(data.problems))
             timed, lists = (rows[counts[data.problem[rows]] > 1] for rows in (timed, lists))
             of_rows = weights * ((counts - 1) / 15).clip(0, 1)[data.problem]
@@ -100,12 +103,13 @@ class GpuModel:
         how |= {"rounds": settings.gpu_rounds, "max_depth": settings.gpu_depth}
         if start:
             how |= {"rounds": settings.added_rounds, "max_depth": settings.added_depth}
-            how |= {"eta": settings.added_rate}
-        trees, seen = Trees.averaged(features, fits, how, TRENDS), traits_seen(data.take(np.flatnonzero(is_read(data))))
+            how |= {"eta": settings.added_rate, "min_child_weight": settings.added_leaf}
+        trees = Trees.averaged(features, fits, how, TRENDS)
+        seen = traits_seen(data.take(np.flatnonzero(is_read(data))))
         if not start:
             return cls(costs, trees, failures, compiler=compiler, seen=seen)
         kinds = tuple(np.unique(kind_of(data.structure)[fits[0][0]]).tolist())
-        seen = start.seen if start.seen is None else np.unique(np.r_[start.seen, seen], axis=0)
+        seen = seen if start.seen is None else np.unique(np.r_[start.seen, seen], axis=0)
         return dataclasses.replace(start, added=trees, kinds=kinds, seen=seen)
 
     def forecast(self, data: Dataset) -> Forecast:
@@ -149,7 +153,7 @@ def _failures(
 ) -> Trees:
     """A config that lost, with no time, may or may not have run."""
     rng, known = np.random.default_rng(0), {name: features[name] for name in FAILURE_TRENDS}
-    rows = _some_of_each(data, ~data.is_bound, settings.sweep_rows // 4, rng)
+    rows = some_of_each(data, ~data.is_bound, settings.sweep_rows // 4, rng)
     return Trees.fit(known, data, rows, weights, _FOR_FAILURES, "failure", trends=FAILURE_TRENDS)
 
 
@@ -221,40 +225,17 @@ def _by_target(data: Dataset, extract: Callable[[Structure, Machine], Features])
     return found
 
 
-def _some_of_each(
-    data: Dataset, is_usable: np.ndarray, most: int, rng: np.random.Generator
-) -> np.ndarray:
-    """At most so many of each problem's usable rows, drawn at random."""
-    order = np.lexsort((rng.random(len(data)), ~is_usable, data.problem))
-    return order[is_usable[order] & (np.arange(len(data)) - data.starts[data.problem] < most)]
-
-
-def _groups(data: Dataset) -> np.ndarray:
-    """For each problem, a number for its family of kernels, its GPU and whether it has times."""
-    pairs = [f"{data.family_of(problem)} {problem.target.model}" for problem in data.problems]
-    is_timed = np.bincount(data.problem, np.isfinite(data.seconds)) > 0
-    return np.unique(2 * np.unique(pairs, return_inverse=True)[1] + is_timed, False, True)[1]
-
-
-def _weights(data: Dataset, settings: ModelSettings) -> np.ndarray:
-    """A kernel and GPU with few problems gets more for each. So does one that fails less."""
-    group, sizes = _groups(data), np.diff(data.starts)
-    passed = np.bincount(group, np.bincount(data.problem, data.scores > 0) / sizes)
-    rarity = np.sqrt(settings.usual_problems / np.bincount(group, sizes >= 20).clip(1)).clip(max=3)
-    return data.weight * (passed / np.bincount(group) * rarity)[group[data.problem]]
-
-
 def _fitted_costs(data: Dataset, weights: np.ndarray, settings: ModelSettings) -> Costs:
     """By least squares on the logarithms, mostly blind to an error that a whole problem shares."""
     from scipy.optimize import least_squares
 
-    rng, group = np.random.default_rng(0), _groups(data)
+    rng, group = np.random.default_rng(0), groups_of(data)
     is_usable = (data.scores > 0.1) & np.isfinite(data.seconds) & is_read(data)
     by_group = collections.defaultdict(list)
     for problem in rng.permutation(np.flatnonzero(np.bincount(data.problem, is_usable) >= 6)):
         by_group[group[problem]].append(problem)
     taken = [at for own in by_group.values() for at in own[: settings.usual_problems // 2]]
-    if not len(rows := _some_of_each(data, is_usable & np.isin(data.problem, taken), 40, rng)):
+    if not len(rows := some_of_each(data, is_usable & np.isin(data.problem, taken), 40, rng)):
         return Costs()
     weight, data = ((0.2 + data.scores) * weights.clip(max=1))[rows], data.take(rows)
     usage = ResourceUsage(

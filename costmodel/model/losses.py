@@ -71,7 +71,11 @@ def side_by_side(first: Loss, rows: int, second: Loss) -> Loss:
     """One loss for so many rows, and another for the rest."""
 
     def loss(output: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        parts = (own(some) for own, some in ((first, output[:rows]), (second, output[rows:])) if len(some))
+        parts = (
+            own(some)
+            for own, some in ((first, output[:rows]), (second, output[rows:]))
+            if len(some)
+        )
         gradients, curvatures = zip(*parts, strict=True)
         return np.concatenate(gradients), np.concatenate(curvatures)
 

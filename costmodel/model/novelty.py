@@ -14,8 +14,7 @@ _STEP = 0.25  # to which traits are rounded, so that a model keeps few
 def traits_seen(data: Dataset) -> np.ndarray:
     """A row for each distinct kind of kernel and GPU among these problems."""
     found = _traits(data)
-    is_timed = np.bincount(data.problem, np.isfinite(data.seconds)) > 0
-    found[:, -1] = 0.5 * ~is_timed  # winners tell the order, but not how much it matters
+    found[:, -1] = 0.5 * ~data.has_times  # winners tell the order, but not how much it matters
     return np.unique((found / _STEP).round() * _STEP, axis=0)
 
 

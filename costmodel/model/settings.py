@@ -22,9 +22,10 @@ class ModelSettings:
     added_depth: int = 4  # of a user's fit: their runs, against what was pretrained
     added_rounds: int = 60  # the same
     added_rate: float = 0.065  # the same
+    added_leaf: float = 10  # the same
     winner_weight: float = 30  # of a problem with only winners, beside a fast run's 1
     near_tie: float = 0.05  # the lead in squared score that wins e times as often: noise in winners
-    listed_rows: int = 200_000  # of such problems in one fit: detail, against time
+    listed_rows: int = 300_000  # of such problems in one fit: detail, against time
     sweep_rows: int = 200  # learned from one problem: detail, against the many small problems
     usual_problems: int = 500  # of a kernel on a GPU, below which each of them counts more
 

@@ -118,7 +118,7 @@ def _boosted(
     how = {"seed": 0, "nthread": 0 if len(matrix) >= _THREADED_ROWS else 1, **parameters}
     same = {key: how[key] for key in ("max_bin", "nthread")}
     examples, rounds = xgboost.QuantileDMatrix(matrix, **labels, **same), how.pop("rounds")
-    objective = loss and (lambda output, _: loss(output))
+    objective: Any = (lambda output, _: loss(output)) if loss else None
     booster = xgboost.train(how, examples, rounds, obj=objective, xgb_model=booster)
     booster.set_param({"nthread": 1})
     return booster

@@ -204,3 +204,14 @@ def specialised_matmul(a, b, out, k, SPECIALISE: tl.constexpr):
         total = tl.dot(left.load([row, front]), right.load([front, column]), total)
     result = tl.make_tensor_descriptor(out, [k, k], [k, 1], [128, 128])
     result.store([row, column], total.to(tl.float16))
+
+
+@triton.jit
+def unpack(words, scales, out, STEPS: tl.constexpr):
+    """Eight rows share a word, and a float decides which scale is read."""
+    rows, columns = tl.arange(0, 64)[:, None], tl.program_id(0) * 32 + tl.arange(0, 32)[None, :]
+    total = tl.zeros((64, 32), tl.float32)
+    for step in range(STEPS):
+        packed = tl.load(words + (8 * step + rows // 8) * 256 + columns)
+        total += (packed >> rows % 8 * 4 & 15) * tl.load(scales + (step * 0.5).to(tl.int32))
+    tl.store(out + rows * 256 + columns, total)

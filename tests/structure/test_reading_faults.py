@@ -152,3 +152,21 @@ def test_int8_and_float4_have_their_own_rates(bits, is_integer, times_float16):
     narrow = half | {"matrix_item_bits": bits, "matrix_is_integer": is_integer}
     seconds = usage_of(structure_of([half, narrow]), machine_of(cm.Target("B200"))).matrix_s
     assert seconds[0] / seconds[1] == pytest.approx(times_float16)
+
+
+def test_a_packed_word_is_fetched_once_and_a_stray_scalar_hides_no_layout():
+    words, out = cm.ArraySpec((32, 256), "int32"), cm.ArraySpec((64, 256), "float32")
+    record = described(launch(kernels.unpack, 8, words, VECTOR, out, STEPS=4))
+    assert record["step_loaded_bytes"] == pytest.approx(8 * 32 * 4, abs=4)
+    assert record["load_run_bytes"] == pytest.approx(128, rel=0.02) and record["reuse"] == 1
+
+
+def test_arrays_are_streamed_only_as_far_as_they_are_touched():
+    def streaming_s(rows):
+        words, out = cm.ArraySpec((rows, 256), "int32"), cm.ArraySpec((64, 256), "float32")
+        structure = structure_of(
+            [described(launch(kernels.unpack, 8, words, VECTOR, out, STEPS=4))]
+        )
+        return usage_of(structure, machine_of(cm.Target("H100"))).array_s[0]
+
+    assert 0 < streaming_s(1 << 20) == streaming_s(1 << 22) < 1e-7

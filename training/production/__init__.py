@@ -1,1 +1,1 @@
-"""The kernels that vLLM, SGLang and gemlite tune, as data for the model. See models/README.md."""
+"""The kernels that vLLM, SGLang and gemlite tune, as data for the model."""

@@ -24,7 +24,7 @@ from .winners import Tuned, from_tables, near_best
 
 DATA = Path(__file__).parents[2] / "data"
 _TABLE_PROBLEMS = 160  # of one family on one GPU
-_LISTS = 2  # for a problem with many winners
+_LISTS = 5  # for a problem with many winners
 _SMALL_SPACE = 130  # configs, up to which a list has them all
 _OWN_FAMILIES = {"matmul_triton": "matmul", "matmul_cutile": "matmul", "attention": "attention"}
 _OWN_FAMILIES |= dict.fromkeys(["softmax", "layer_norm", "transpose"], "rows")

@@ -112,7 +112,9 @@ def _experts(shape: Shape, arrays: Arrays) -> Factory:
         padded, most = cdiv(sizes, tile) * tile, min(rows + experts * (tile - 1), rows * tile)
         places, shifts = np.full(most, rows), np.cumsum(padded - sizes) - (padded - sizes)
         places[np.arange(rows) + shifts[owner[order]]] = order
-        owners = np.searchsorted(padded.cumsum(), range(0, most, tile), "right").clip(0, experts - 1)
+        owners = np.searchsorted(padded.cumsum(), range(0, most, tile), "right").clip(
+            0, experts - 1
+        )
         found = {"sorted_token_ids": places, "expert_ids": owners}
         found["num_tokens_post_padded"] = padded.sum(keepdims=True)
         held = {f"{name}_ptr": arrays.holding(own.astype(np.int32)) for name, own in found.items()}
@@ -150,7 +152,11 @@ def _experts_default(shape: Shape, target: cm.Target) -> Config:
 def _block_scaled(shape: Shape, arrays: Arrays) -> Factory:
     m, n, k, block = (shape[name] for name in ("M", "N", "K", "block"))
     narrow = "float8_e4m3fn" if shape["dtype"] == "fp8_w8a8" else "int8"
-    a, b, out = arrays.new((m, k), narrow), arrays.new((n, k), narrow), arrays.new((m, n), "float16")
+    a, b, out = (
+        arrays.new((m, k), narrow),
+        arrays.new((n, k), narrow),
+        arrays.new((m, n), "float16"),
+    )
     of_a, of_b = (arrays.new((rows, cdiv(k, block)), "float32") for rows in (m, cdiv(n, block)))
     named = {"A": a, "B": b, "C": out, "As": of_a, "Bs": of_b, "M": m, "N": n, "K": k}
     named |= _strides(a=(a, "mk"), b=(b, "nk"), c=(out, "mn"), As_=(of_a, "mk"), Bs_=(of_b, "nk"))

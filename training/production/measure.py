@@ -224,7 +224,9 @@ def _write(folder: Path) -> None:
     for name, rows in files.items():
         with gzip.open(folder / f"{name}.csv.gz", "wt", newline="") as file:
             # The importer reads details only from a file that has all of an export's columns.
-            writer = csv.DictWriter(file, list(dict.fromkeys(itertools.chain(*rows, EXTRA_COLUMNS))))
+            writer = csv.DictWriter(
+                file, list(dict.fromkeys(itertools.chain(*rows, EXTRA_COLUMNS)))
+            )
             writer.writeheader()
             writer.writerows(sorted(rows, key=json.dumps))
         print(name, dict(collections.Counter((row["kernel"], row["status"]) for row in rows)))
