@@ -16,7 +16,7 @@ from common import new_home, report
 import costmodel as cm
 
 Size = ct.Constant[int]
-GOALS = {1: 0.85, 5: 0.97}
+GOALS, TRIES, HOLDS = {1: 0.85, 5: 0.97}, 10, 0.85
 
 
 @ct.kernel
@@ -42,7 +42,7 @@ def in_a_row(a, b, out, rows: Size, columns: Size, depth: Size):
 
 
 def curve(name: str, target: str, m: int, n: int, k: int, runs: pandas.DataFrame) -> np.ndarray:
-    """The fraction of the optimum after each try."""
+    """After each try the fraction of the optimum, and below that whether the headroom held."""
     a, b = cm.ArraySpec((m, k), "float16"), cm.ArraySpec((k, n), "float16")
     arrays = a, b, cm.ArraySpec((m, n), "float32")
 
@@ -65,11 +65,13 @@ def curve(name: str, target: str, m: int, n: int, k: int, runs: pandas.DataFrame
         )
     )
     search, tried = cm.Search(list(times), factory=factory, target=target, store=False), []
-    for _ in range(max(GOALS)):
+    left, held = dict(times), []
+    for _ in range(TRIES):
         [config] = search.ask()
-        tried.append(seconds := times[config])
+        tried.append(seconds := left.pop(config))
         search.tell(config, seconds, status="ok" if seconds < math.inf else "runtime_error")
-    return min(times.values()) / np.minimum.accumulate(tried)
+        held.append(min(tried) / min(left.values()) <= search.headroom())
+    return np.array([min(times.values()) / np.minimum.accumulate(tried), held])
 
 
 def main(path: Path) -> bool:
@@ -77,10 +79,10 @@ def main(path: Path) -> bool:
     problems = pandas.read_csv(path).groupby(["kernel", "target", "shape.m", "shape.n", "shape.k"])
     for (name, target, *shape), runs in problems:
         curves.append(curve(name, target, *map(int, shape), runs))
-        print(f"{target}, {' x '.join(map(str, shape))}: {np.round(curves[-1], 3)}")
-    mean = np.mean(curves, axis=0)
+        print(f"{target}, {' x '.join(map(str, shape))}: {np.round(curves[-1][0], 3)}")
+    mean, held = np.mean(curves, axis=0)
     met = [report(f"Top-{k}", f"{mean[k - 1]:.3f}", mean[k - 1] >= at) for k, at in GOALS.items()]
-    return all(met)
+    return report("The headroom holds", f"{held.mean():.3f}", held.mean() >= HOLDS) and all(met)
 
 
 if __name__ == "__main__":

@@ -12,7 +12,6 @@ from common import report
 
 from costmodel.model import files
 from costmodel.model.gpu import is_read
-from costmodel.options import ENOUGH_HEADROOM
 from costmodel.search.headroom import output
 from costmodel.training.evaluation.searches import OURS, RANDOM, Protocol, search_folds
 from costmodel.training.evaluation.splits import Fold
@@ -29,11 +28,10 @@ def main(folder: Path) -> bool:
         network = read_network({key: own for key, own in cases.items() if key[0] != family})
         own = cases[family, "family"]
         own = own[own[:, 0] <= np.log(max(TRIES))]  # the first feature is that of the tries
-        bounds, truths = output(network, own[:, :-2]).clip(0), own[:, -2]
-        held, stops = np.mean(truths <= bounds), np.mean(bounds <= np.log(ENOUGH_HEADROOM))
-        value = f"{held:.3f}, with a median of {np.exp(np.median(bounds)):.2f}; {stops:.0%} stop"
-        met.append(report(f"{family}, headroom holds", value, held >= HOLDS))
+        held = np.mean(own[:, -2] <= output(network, own[:, :-2]).clip(0))
+        met.append(report(f"{family}, headroom holds", f"{held:.3f}", held >= HOLDS))
 
+    # Only runs that this project has measured name the contract of their check.
     data = work.corpus.where(lambda problem: problem.context.get("contract")).timed()
     print(f"| Kernel | Problems | Top-{', '.join(map(str, TRIES))} | Random |")
     for name, own in data.take(data.described[is_read(data)]).kernels.items():

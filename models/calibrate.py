@@ -30,11 +30,11 @@ from training.production.folds import Work, is_on
 
 GPUS = ("V100", "MI250X")
 PROBLEMS, TRIES, FEWEST = 300, 60, 12  # in a fold; in a search; working configs in a problem
-READ_PROBLEMS, READ_TRIES = 120, 20
+READ_PROBLEMS, READ_TRIES = 120, 40
 HIDDEN, DECAY, SMOOTHING = 10, 1e-4, 0.01
 # A fold: what kind of model it has, the model, and the problems that it has not seen.
 Fold = tuple[str, Model, Dataset]
-# A row for each try of each search: the features, the logarithm of the true headroom, and a weight.
+# A row for each try of each search: the features, what the network should give, and a weight.
 Cases = np.ndarray
 SHARES = {"own": 0.65, "guessed": 0.35}
 
@@ -109,7 +109,8 @@ def cases_of(
                 told[row], left[row] = seconds[row], np.inf
                 if np.isfinite(best := min(told.values())) and np.isfinite(left.min()):
                     weight = np.sqrt(len(seconds) / len(chosen)) / len(told) / len(seeds)
-                    cases.append(np.r_[headroom.features(told), np.log(best / left.min()), weight])
+                    truth = np.log(best / left.min()) / headroom.scale
+                    cases.append(np.r_[headroom.features(told), truth, weight])
     return cases
 
 

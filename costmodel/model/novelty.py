@@ -7,7 +7,10 @@ from ..targets import Machine, machine_of
 from .dataset import Dataset
 
 UNKNOWN = 0.5  # the novelty for a model file that does not say what it has seen
-_TRAITS = 18  # model files hold them in this order
+# What a difference in each trait counts for: ten of the kernel, the GPU's maker, six more of the
+# GPU, and having only winners. A ranking carries over well among one maker's GPUs.
+_WEIGHTS = np.array([*[1] * 10, 1, *[0.25] * 6, 3])
+_TRAITS = len(_WEIGHTS)  # model files hold them in this order
 _STEP = 0.25  # to which traits are rounded, so that a model keeps few
 
 
@@ -29,12 +32,12 @@ def novelty_of(candidates: Dataset, seen: np.ndarray | None) -> float:
     """From 0 for a kernel and GPU like those that were timed for it, towards 1."""
     if seen is None:
         return UNKNOWN
-    gaps = (np.abs(seen - _traits(candidates)[0]) - _STEP / 2).clip(0)
+    gaps = (np.abs(seen - _traits(candidates)[0]) - _STEP / 2).clip(0) * _WEIGHTS
     return float(1 - np.exp(-np.linalg.norm(gaps, axis=1).min()))
 
 
 def _traits(data: Dataset) -> np.ndarray:
-    """A row for each problem. A difference of 1 in a column makes for another kind."""
+    """A row for each problem."""
     of_configs, sizes = _of_kernel(data.structure), np.diff(data.starts)
     kernels = np.add.reduceat(of_configs, data.starts[:-1]) / sizes[:, None]
     gpus = {target: _of_gpu(machine_of(target)) for target in {p.target for p in data.problems}}

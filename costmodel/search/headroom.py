@@ -15,6 +15,7 @@ import numpy as np
 
 from ..core.paths import shipped_folder
 from ..model.prediction import Prediction
+from ..model.settings import DEFAULTS
 
 CONFIDENCE = 0.9
 _RIVALS = 64  # the most promising untried configs
@@ -34,6 +35,16 @@ class Headroom:
         """Each has a network of its own. "read" is for a GPU kernel that is ranked by its code."""
         return "blind" if not self._prior else "read" if self._prior.is_read else "informed"
 
+    @property
+    def scale(self) -> float:
+        """The factor on the network's output, for a problem that is new to the model.
+
+        Given the deviation as an input, the network would learn the few families by heart.
+        """
+        if not self._prior or not self._prior.is_read:
+            return 1.0
+        return max(1.0, self._prior.deviation / DEFAULTS.deviation_of_a_reading) ** 2
+
     def bound(self, seconds: Mapping[int, float]) -> float:
         """`seconds` is by candidate, in the order of the tries, and infinite for a failure."""
         if min(seconds.values(), default=math.inf) == math.inf:
@@ -41,7 +52,8 @@ class Headroom:
         if len(seconds) >= self._size:
             return 1.0
         network = _networks()[self.kind]
-        return min(math.exp(max(0.0, float(output(network, self.features(seconds))))), _LARGEST)
+        logarithm = self.scale * float(output(network, self.features(seconds)))
+        return min(math.exp(max(0.0, logarithm)), _LARGEST)
 
     def features(self, seconds: Mapping[int, float]) -> np.ndarray:
         """What the bound is estimated from. A config must have passed, and one must be left."""
@@ -71,7 +83,7 @@ class Headroom:
                 *course,
                 *(rivals[0] - marks[0], rivals[0] - mark, rivals[0], marks[0], marks.std()),
                 *(np.logaddexp.reduce((rivals - mark) / scale) * scale for scale in (0.05, 0.2)),
-                *(self._prior.deviation, self._prior.is_of_kernel),
+                *(self._prior.deviation * (not self._prior.is_read), self._prior.is_of_kernel),
             ]
         )
 
