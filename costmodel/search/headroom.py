@@ -21,6 +21,7 @@ CONFIDENCE = 0.9
 _RIVALS = 64  # the most promising untried configs
 _LEADERS = 5
 _FLOOR = 0.02  # of a score or speed, before its logarithm
+_LEAD = 10  # the feature that is the predicted lead of the best untried config
 _LARGEST = 100.0
 
 
@@ -52,7 +53,9 @@ class Headroom:
         if len(seconds) >= self._size:
             return 1.0
         network = _networks()[self.kind]
-        logarithm = self.scale * float(output(network, self.features(seconds)))
+        logarithm = self.scale * float(output(network, features := self.features(seconds)))
+        if self._prior:  # after a poor default, the lead is beyond any that the network has seen
+            logarithm += max(0.0, features[_LEAD] - network["high"][_LEAD])
         return min(math.exp(max(0.0, logarithm)), _LARGEST)
 
     def features(self, seconds: Mapping[int, float]) -> np.ndarray:

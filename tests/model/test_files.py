@@ -66,10 +66,10 @@ def test_a_model_says_what_it_saw_and_how_it_did(model):
 
 
 def test_a_newer_model_is_refused_untouched(model):
-    newer = b'"version": 3'
+    newer = b'"version": 4'
     rewrite(model, lambda m: m | {"model.json": m["model.json"].replace(b'"version": 1', newer)})
     before = model.read_bytes()
-    with pytest.raises(ValueError, match="version 3, which is newer"):
+    with pytest.raises(ValueError, match="version 4, which is newer"):
         search(model=model)
     fill()
     assert "newer" in command("train", "--out", model)[0]
