@@ -294,7 +294,7 @@ def test_a_deployed_file_needs_no_store_and_no_xgboost(script, tmp_path):
 
     file.write_text(json.dumps(json.loads(file.read_text()) | {"version": 99}))
     assert "newer" in command("deploy", "--out", file)[0]
-    with pytest.raises(ValueError, match="version 2, which is newer"):
+    with pytest.raises(ValueError, match="version 99, which is newer"):
         applied(scaler(winners=file))
 
 
