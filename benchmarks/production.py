@@ -21,9 +21,9 @@ from common import report
 from costmodel.model import files
 from costmodel.model.dataset import Dataset
 from costmodel.training.evaluation.searches import rankers_for
-from training.production.corpus import list_of, space_of
+from training.production.corpus import list_of
 from training.production.folds import Work, is_on
-from training.production.launches import default_in
+from training.production.launches import default_in, space_of
 from training.production.winners import Tuned, from_tables, near_best
 
 TRIES = (1, 5, 10)
@@ -94,11 +94,10 @@ class FixedList:
 
 
 def main(recorded: Path, folder: Path, model: Path | None) -> bool:
-    work, groups = Work(folder), collections.defaultdict(list)
+    work, tasks = Work(folder), []
     for tuned in from_tables(PROBLEMS):
         if tuned.family in FAMILIES and not is_on(tuned.target, "Ada"):
-            groups[tuned.family].append((tuned, list(cases_of(tuned))))
-    tasks = [task for family in FAMILIES for task in groups[family]]
+            tasks.append((tuned, list(cases_of(tuned))))
     for tuned in near_best(recorded / "experts"):
         if tuple(tuned.shape[name] for name in ("E", "topk", "H", "N")) not in SEEN_LAYERS:
             tasks.append((tuned, [Case(f"Within 1%: {tuned.target.name}", "", tuned.target.name)]))
@@ -114,9 +113,7 @@ def main(recorded: Path, folder: Path, model: Path | None) -> bool:
 
     rows = collections.defaultdict(list)
     for (tuned, cases), found in zip(tasks, results, strict=True):
-        space = space_of(tuned.axes)
-        best = {tuple(config.values()) for config in tuned.winners}
-        is_best = np.array([tuple(config.values()) in best for config in space])
+        is_best = tuned.has_won(space := space_of(tuned.axes))
         default = default_in(tuned.axes, tuned.kernel, tuned.shape, tuned.target) in tuned.winners
         blind = by_scores(np.zeros(len(space)), is_best)
         for case, ours in zip(cases, found, strict=True):

@@ -17,6 +17,7 @@ FAILURE_TRENDS = {
 _AS_THEY_ARE = (
     *("load_alignment", "store_alignment", "load_run_bytes"),
     *("least_run_bytes", "store_run_bytes", "reuse", "fill", "step_fill", "row_threads"),
+    *("matrix_item_bytes", "matrix_depth"),
 )
 
 
@@ -78,17 +79,14 @@ def _of_traffic(
 ) -> Features:
     """What decides a kernel that waits for memory, or that works on its operands as they come."""
     running = np.minimum(d.blocks, estimate.resident * machine.cores)
-    streamed = np.minimum(structure["array_bytes"], d.blocks * (d.loaded_bytes + d.stored_bytes))
     workers = d.warps * machine.warp_size
     return {
         # Little's law: full bandwidth needs about a microsecond of it on its way.
         "in_flight": running * loaded * (1 + d.steps_ahead) / (machine.bytes_per_s * 1e-6),
-        "streaming_share": streamed / machine.bytes_per_s / estimate.seconds,
+        "streaming_share": d.touched_bytes / machine.bytes_per_s / estimate.seconds,
         "other_share": d.turns * d.other_s / estimate.seconds,
         "other_per_thread": structure["step_other_flops"] / workers,
         "atomics_per_thread": (structure["once_atomics"] + structure["step_atomics"]) / workers,
         "computed_use": structure["ahead_input_bytes"] / machine.shared_bytes,
-        "matrix_item_bytes": structure["matrix_item_bytes"],
-        "matrix_depth": structure["matrix_depth"],
         "is_dated": d.is_dated,
     }

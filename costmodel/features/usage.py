@@ -65,6 +65,7 @@ class ResourceUsage:
     operand_bytes: np.ndarray  # read from shared memory
     loaded_bytes: np.ndarray
     stored_bytes: np.ndarray
+    touched_bytes: np.ndarray  # of the arrays, by the whole grid
     narrow_bytes: np.ndarray
     runs: np.ndarray
     operations: np.ndarray
@@ -187,6 +188,7 @@ def usage_of(
         operand_bytes=total("matrix_flops") * np.sqrt(readers / area) * s.matrix_item_bytes,
         loaded_bytes=loaded,
         stored_bytes=stored,
+        touched_bytes=touched,
         narrow_bytes=loaded * narrow + stored * (s.store_alignment < 16),
         runs=total("runs") + total("atomics") / 8,
         operations=total("operations"),

@@ -125,7 +125,9 @@ def to_bytes(model: Model, compression: int = zipfile.ZIP_DEFLATED) -> bytes:
 
 
 def _version_of(gpu: GpuModel | None) -> int:
-    return 1 if not gpu else 3 if gpu.seen is not None else 2 if gpu.compiler else 1
+    if gpu and gpu.seen is not None:
+        return 3
+    return 2 if gpu and gpu.compiler else 1
 
 
 def _read(file: Path | io.BytesIO, name: str) -> Model:

@@ -1,6 +1,5 @@
 """Everything that the shipped model for GPUs learns from, as datasets with their structure."""
 
-import itertools
 import math
 import random
 import tempfile
@@ -19,7 +18,7 @@ from costmodel.model.dataset import Dataset
 from costmodel.store import Problem, Store
 from costmodel.structure import Structure
 
-from .launches import TUNABLES, Arrays, Axes, Config, N
+from .launches import TUNABLES, Arrays, Axes, Config, N, space_of
 from .winners import Tuned, from_tables, near_best
 
 DATA = Path(__file__).parents[2] / "data"
@@ -30,10 +29,6 @@ _OWN_FAMILIES = {"matmul_triton": "matmul", "matmul_cutile": "matmul", "attentio
 _OWN_FAMILIES |= dict.fromkeys(["softmax", "layer_norm", "transpose"], "rows")
 
 
-def space_of(axes: Axes) -> list[Config]:
-    return [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
-
-
 def _structure_of(problem: Problem, configs: Iterable[Config]) -> Structure:
     factory = TUNABLES[problem.kernel].factory_for(problem.shape, Arrays())
     return extract_structure(factory, problem.target, configs, math.inf)
@@ -42,10 +37,8 @@ def _structure_of(problem: Problem, configs: Iterable[Config]) -> Structure:
 def list_of(tuned: Tuned, axes: Axes, number: int = 0) -> Dataset:
     """The configs that these axes span, each labelled as a winner or not."""
     problem = Problem(tuned.kernel, tuned.target, dict(tuned.shape), {"list": number})
-    configs, winners = space_of(axes), {tuple(own.values()) for own in tuned.winners}
-    data = Dataset.unlabelled(problem, Table.of(configs))
-    is_best = np.array([tuple(config.values()) in winners for config in configs])
-    data = replace(data, is_best=is_best, weight=np.ones(len(data)))
+    data = Dataset.unlabelled(problem, Table.of(configs := space_of(axes)))
+    data = replace(data, is_best=tuned.has_won(configs), weight=np.ones(len(data)))
     data = replace(data, families={tuned.kernel: tuned.family})
     return data.with_structure(np.arange(len(data)), _structure_of(problem, configs))
 

@@ -6,6 +6,7 @@ AMD's `kpack`, `matrix_instr_nonkdim` and `waves_per_eu`.
 
 import functools
 import inspect
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -53,6 +54,10 @@ class Tunable(NamedTuple):
 
 def powers(least: int, most: int) -> list[int]:
     return [1 << power for power in range(16) if least <= 1 << power <= most]
+
+
+def space_of(axes: Axes) -> list[Config]:
+    return [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
 
 
 def _is_amd(target: cm.Target) -> bool:

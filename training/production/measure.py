@@ -35,7 +35,7 @@ from costmodel.backends.extraction import record_for
 from costmodel.core.values import digest
 from costmodel.importers.plain import EXTRA_COLUMNS
 
-from .launches import TUNABLES, WARPS, Arrays, Config, M, N, Shape, default_in
+from .launches import TUNABLES, WARPS, Arrays, Config, M, N, Shape, default_in, space_of
 
 _CHUNK = 8  # configs in a task
 _LAUNCHES = 5
@@ -193,8 +193,7 @@ def _tasks() -> list[tuple[Any, ...]]:
 
     target, rng, sweeps = _target(), random.Random(0), []
     for name, count, shapes in _plan():
-        axes = TUNABLES[name].axes_for(shapes[0], target)
-        space = [dict(zip(axes, own, strict=True)) for own in itertools.product(*axes.values())]
+        space = space_of(TUNABLES[name].axes_for(shapes[0], target))
         space = [c for c in space if c.get(M, 1) * c.get(N, 1) <= _MOST_SUMS * 32 * c[WARPS]]
         drawn = rng.sample(space, min(count, len(space)))
         sweeps += [(_sweep, name, shapes, drawn[at:][:_CHUNK]) for at in range(0, count, _CHUNK)]

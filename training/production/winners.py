@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import pandas
 
 import costmodel as cm
@@ -46,6 +47,10 @@ class Tuned(NamedTuple):
     @property
     def size(self) -> int:
         return math.prod(map(len, self.axes.values()))
+
+    def has_won(self, configs: Sequence[Config]) -> np.ndarray:
+        best = {tuple(config.values()) for config in self.winners}
+        return np.array([tuple(config.values()) in best for config in configs])
 
 
 Table = list[tuple[str, cm.Target, Shape, Config]]

@@ -80,9 +80,11 @@ def nearest(
         differences = choice.module != call.module, unlike, choice.kinds != call.kinds, doublings
         return _remoteness(Target(choice.target), target), *differences
 
-    own = sorted((one for one in choices if one.is_of(call)), key=distance)
-    usable = (one for one in own if distance(one)[0] <= _SAME_ARCHITECTURE and legal(one.configs))
-    return next(usable, None)
+    own = [(distance(one), one) for one in choices if one.is_of(call)]
+    for (remoteness, *_), choice in sorted(own, key=lambda pair: pair[0]):
+        if remoteness <= _SAME_ARCHITECTURE and legal(choice.configs):
+            return choice
+    return None
 
 
 def _remoteness(planned: Target, found: Target) -> float:
