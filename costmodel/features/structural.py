@@ -26,7 +26,7 @@ def structural_features(
 ) -> Features:
     rows, columns = d.matrix_rows, d.matrix_columns
     waves, looped = d.blocks / machine.cores, np.where(d.steps > 0, 1, np.nan)
-    divided = d.blocks / structure["blocks"].clip(1)  # among the blocks of a cluster
+    divided = np.fmax(structure["cluster_blocks"], 1) ** machine.has_clusters
     loaded = np.where(d.steps > 0, structure["step_loaded_bytes"] / divided, d.loaded_bytes)
     workers = d.warps * machine.warp_size
     features = {
@@ -38,7 +38,7 @@ def structural_features(
         "matrix_columns": columns,
         "threads": workers,
         "warps": d.warps,
-        "steps": structure["likely_steps"],
+        "steps": d.steps + 0 * structure["likely_steps"],
         "stages": d.stages * looped,
         "has_no_stages": d.stages == 0,
         "stages_per_step": d.stages / (d.steps * looped),

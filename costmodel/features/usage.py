@@ -20,6 +20,7 @@ _EASY_REGISTERS, _USUAL_STAGES, _MOST_STAGES = 128, 4, 6
 _LOADING_WARPS = 4  # that a compiler may add to those that compute, to copy tiles in bulk
 _ALIGNED_BYTES = 16
 _FULL_RATE_ROWS = 128  # of a product in tensor memory
+_AVERAGED = ["likely_steps", *(f"once_{name}" for name in AMOUNTS)]  # over idle blocks too
 # What the blocks of a cluster divide among themselves.
 _DIVIDED = [
     f"{when}_{name}" for when in ("once", "step") for name in AMOUNTS if name != "operations"
@@ -68,12 +69,15 @@ class ResourceUsage:
     touched_bytes: np.ndarray  # of the arrays, by the whole grid
     narrow_bytes: np.ndarray
     runs: np.ndarray
+    load_run_bytes: np.ndarray  # infinite if they are not known
+    in_flight_s: np.ndarray  # of the memory's bandwidth, that its loads have on their way at once
     operations: np.ndarray
     array_s: np.ndarray  # for the whole grid to stream its arrays once, if the L2 cannot hold them
     reload_s: np.ndarray  # and to fetch again what its blocks do not share
     extra_s: np.ndarray  # for the other launches' traffic
     launches: np.ndarray
     # Of the machine, so that usage on several can be joined.
+    cores: np.ndarray
     shared_room: np.ndarray
     register_room: np.ndarray
     thread_room: np.ndarray
@@ -142,6 +146,7 @@ def usage_of(
     ahead, staged = aligned_bytes * is_pipelined, np.maximum(s.staged_bytes, 1)
     lead = np.minimum(stages - 1, np.maximum(steps - 1, 0)).clip(0)
     lead = lead if machine.copies_ahead else lead / np.maximum(stages - 1, 1)
+    steps_ahead = ahead / staged * lead
     shared = s.staged_bytes + ahead * np.maximum(stages - 2 + is_grouped, 0) + s.resident_bytes
     is_aligned = (s.load_alignment == 16) | is_wide_copy | ~is_read
     narrow = 1 - np.where(s.staged_bytes > 0, aligned_bytes / staged, is_aligned)
@@ -151,7 +156,7 @@ def usage_of(
     per_byte_s = (s.array_bytes > machine.l2_bytes) / machine.bytes_per_s
     fetched = blocks * (loaded / s.reuse.clip(1) + stored) * fill
     # A kernel that gathers, as from a few of many experts, leaves most of its arrays alone.
-    touched = np.minimum(s.array_bytes, blocks * (loaded + stored))
+    touched = np.minimum(s.array_bytes, fetched / fill)
     fragment = 2 * np.sqrt(area / warps) * s.matrix_depth * s.matrix_item_bytes / _WORD
     registers, workers = machine.register_bytes / _WORD, warps * machine.warp_size
     most = np.minimum(_MOST_REGISTERS * registers / 2**16, registers / workers)
@@ -169,7 +174,7 @@ def usage_of(
         is_grouped=is_grouped,
         is_dated=can_group & ~is_grouped,
         ahead_share=ahead / staged,
-        steps_ahead=ahead / staged * lead,
+        steps_ahead=steps_ahead,
         narrow_share=narrow,
         shared_bytes=np.where(
             is_built, built.shared_bytes, np.maximum(shared, s.shared_bytes * ~is_read)
@@ -191,11 +196,14 @@ def usage_of(
         touched_bytes=touched,
         narrow_bytes=loaded * narrow + stored * (s.store_alignment < 16),
         runs=total("runs") + total("atomics") / 8,
+        load_run_bytes=np.where(s.load_run_bytes > 0, s.load_run_bytes, np.inf),
+        in_flight_s=loaded / steps.clip(1) * (1 + steps_ahead) / machine.bytes_per_s,
         operations=total("operations"),
         array_s=touched * per_byte_s,
         reload_s=np.maximum(fetched - s.array_bytes, 0) * per_byte_s,
         extra_s=s.extra_bytes / machine.bytes_per_s,
         launches=s.launches.clip(1),
+        cores=np.full(len(blocks), machine.cores),
         shared_room=np.full(len(blocks), machine.shared_bytes),
         register_room=np.full(len(blocks), registers),
         thread_room=np.full(len(blocks), machine.threads),
@@ -203,8 +211,13 @@ def usage_of(
 
 
 def _of_one_block(structure: Structure, machine: Machine) -> SimpleNamespace:
-    """The entries with 0 for NaN. In a cluster, the code describes all of its blocks together."""
+    """The entries for a block that has work, with 0 for NaN.
+
+    In a cluster, the code describes all of its blocks together.
+    """
     s = {name: np.where(np.isnan(values), 0, values) for name, values in structure.items()}
+    working = (1 - s["idle_share"]).clip(1e-3)
+    s |= {name: s[name] / working for name in _AVERAGED} | {"blocks": s["blocks"] * working}
     share = s["cluster_blocks"] = s["cluster_blocks"].clip(1) ** machine.has_clusters
     if (share > 1).any():
         s |= {name: s[name] / share for name in _DIVIDED} | {"blocks": s["blocks"] * share}

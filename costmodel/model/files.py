@@ -148,7 +148,8 @@ def _read(file: Path | io.BytesIO, name: str) -> Model:
                 kinds = tuple(map(int, gpu.get("kinds", ())))
                 compiler = SHIPPED if gpu.get("has_compiler", index["version"] > 1) else None
                 seen = as_traits(gpu["seen"]) if "seen" in gpu else None
-                gpu = GpuModel(Costs(**gpu["costs"]), speed, failure, added, kinds, compiler, seen)
+                costs = Costs.stored(gpu["costs"])
+                gpu = GpuModel(costs, speed, failure, added, kinds, compiler, seen)
             generic = index["generic"] and _trees(archive, index["generic"])
             start = shipped if index.get("extends_shipped") else None
             return Model(kernels, gpu, generic, index["card"], start)

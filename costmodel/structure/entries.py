@@ -65,6 +65,7 @@ TILES = {
 # Stored trials hold these names, so none is ever renamed.
 ENTRIES = {
     "blocks": "blocks",
+    "idle_share": "share of them that leave at once, as in a grid that is sized for the worst case",
     "waves": "blocks for each core",
     "threads": "threads in a block",
     "warps": "warps that the launch asks for",

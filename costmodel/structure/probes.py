@@ -6,7 +6,7 @@ element, or a single element if all are equal.
 """
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +15,7 @@ from ..compiler.ir import Op, Value
 
 LIKELY_LENGTH = 1024  # roughly the value that is assumed for an integer loaded from memory
 _MOST_AXES = 4
+_TILE_BLOCKS = 26  # of the sample. Only scalars decide a block's work, so only they need them all.
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{"add": np.add, "offset": np.add, "sub": np.subtract, "mul": np.multiply},
     **{"and_": np.bitwise_and, "or_": np.bitwise_or, "xor": np.bitwise_xor, "neg": np.negative},
@@ -64,7 +65,7 @@ def scalar(value: Any) -> np.ndarray:
 
 def result_of(op: Op, given: Sequence[Probe | None]) -> Probe | None:
     """Evaluate an operation that touches no memory. None if its values cannot be known."""
-    result, operands = op.result, [probe for probe in given if probe]
+    result, operands = op.result, _for_tile(op.result.shape, filter(None, given))
     rank = len(result.shape)
     if ("float" in result.dtype and result.dtype[0] != "*") or rank > _MOST_AXES:
         return None
@@ -96,7 +97,7 @@ def result_of(op: Op, given: Sequence[Probe | None]) -> Probe | None:
 
 def window(parts: Sequence[Probe], shape: Sequence[Any]) -> Probe:
     """The addresses of a tile within an array."""
-    rank = (len(parts) - 1) // 3
+    parts, rank = _for_tile(shape, parts), (len(parts) - 1) // 3
     base, limits = parts[0], []
     shape, at = (*[1] * (rank - len(shape)), *shape), base.at
     for axis in range(rank):
@@ -120,6 +121,18 @@ def loaded(pointers: Probe | None, result: Value) -> Probe | None:
     if pointers.memory is not None and not pointers.is_guess and np.all(result.size == 1):
         return Probe(pointers.memory.take(pointers.at, mode="clip"), False, pointers.moves)
     return Probe(LIKELY_LENGTH + 16 * (pointers.at % 13), True, pointers.moves)
+
+
+def _for_tile(shape: Sequence[Any], probes: Iterable[Probe]) -> list[Probe]:
+    if not any(np.any(extent != 1) for extent in shape):
+        return list(probes)
+    return [
+        probe if probe.at.shape[-2] <= _TILE_BLOCKS else _thinned(probe) for probe in probes
+    ]
+
+
+def _thinned(probe: Probe) -> Probe:
+    return probe._replace(at=probe.at[..., :_TILE_BLOCKS, :])
 
 
 def _mapped(fn: str, operands: Sequence[Probe]) -> Probe:

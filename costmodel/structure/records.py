@@ -20,7 +20,7 @@ from .description import describe
 from .descriptor import ArrayExtent, Code, Hint, LaunchDescriptor
 from .entries import ENTRIES, Structure
 
-_REVISION = 3  # raise it when an entry comes to be worked out in another way
+_REVISION = 4  # raise it when an entry comes to be worked out in another way
 _READER = digest([_REVISION, list(ENTRIES)])[:8]
 _FROM_BINARY = ("threads", "shared_bytes", "registers", "stack_bytes", "tensor_columns")
 _LARGEST_BYTES = 16 << 20  # of one run's launches, decompressed

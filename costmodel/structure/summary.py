@@ -1,5 +1,6 @@
 """From a walk through a kernel's IR to the entries of its structure."""
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,8 @@ from .entries import AMOUNTS
 from .probes import least
 from .tally import Walk
 
-_SAMPLE = slice(len(FIRST_BLOCKS), -1)
+_SAMPLE = slice(len(FIRST_BLOCKS) + 1, None)
+_IDLE = 0.01  # of the busiest block's traffic
 
 
 def entries_of(walk: Walk) -> dict[str, Any]:
@@ -22,6 +24,9 @@ def entries_of(walk: Walk) -> dict[str, Any]:
     for name in AMOUNTS:
         found[f"once_{name}"] = _mean(tally.once[name])
         found[f"step_{name}"] = np.where(steps > 0, _mean(tally.looped[name]) / steps, 0)
+    ways = itertools.product((tally.once, tally.looped), ("loaded_bytes", "stored_bytes"))
+    moved = np.atleast_2d(sum(amounts[name] for amounts, name in ways))
+    found["idle_share"] = _mean(moved < _IDLE * moved.max(0))
     found |= {"carried_bytes": walk.carried_bytes, "live_bytes": tally.live_bytes}
     return found | {"footprint_bytes": walk.step_bytes} | _of_memory(walk) | _of_products(walk)
 

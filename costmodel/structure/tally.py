@@ -15,9 +15,10 @@ from .probes import Probe, scalar
 # Besides the first blocks and the last, some are sampled across the grid. A row has a fraction of
 # each axis, and of the way through loops. Four serve where all blocks work alike. The many are a
 # lattice, for kernels that branch or read lengths; its jitter keeps them from being all even.
+# With 64 of them, two orders of the same blocks seemed to differ by a fifth in their work.
 _FEW = np.array([[1, 1, 1, 3], [3, 3, 3, 7], [5, 5, 5, 1], [7, 7, 7, 5]]) / 8
-_POINTS = np.arange(64)[:, None]
-_MANY = (_POINTS * [1, 27, 19, 11] % 64 + (0.5 + _POINTS * 0.618034) % 1) / 64
+_POINTS = np.arange(512)[:, None]
+_MANY = (_POINTS * [317, 149, 115, 87] % 512 + (0.5 + _POINTS * 0.414214) % 1) / 512
 _SLOW = {"exp", "exp2", "log", "log2", "sin", "cos", "tan", "tanh"}
 _SLOW |= {"pow", "truediv", "rsqrt", "sqrt"}
 SLOW_FLOPS = 8  # what each of those counts as
@@ -65,9 +66,9 @@ class Walk:
         reads_lengths = any(probe and probe.memory is not None for probe in arguments)
         sample = _MANY if reads_lengths or any(op.kind == "if" for op in body.walk()) else _FEW
         spread = (sample[:, :3, None] * grid).astype(np.int64)
-        self._progress = np.r_[[0] * len(FIRST_BLOCKS), sample[:, 3], 0.999][:, None]
+        self._progress = np.r_[[0] * len(FIRST_BLOCKS), 0.999, sample[:, 3]][:, None]
         self._ids = [
-            np.vstack([first // before[axis] % grid[axis], spread[:, axis], grid[axis] - 1])
+            np.vstack([first // before[axis] % grid[axis], grid[axis] - 1, spread[:, axis]])
             for axis in range(3)
         ]
         self._known: dict[Value, Probe | None] = dict(zip(body.parameters, arguments, strict=True))

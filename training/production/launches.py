@@ -89,7 +89,7 @@ def _launcher(kernel: Any, named: Shape, **roles: Any) -> Callable[..., cm.Trito
 
 
 def _experts(shape: Shape, arrays: Arrays) -> Factory:
-    """One product of the layer, with tokens routed at random."""
+    """One product of the layer, with tokens routed at random, or to each expert in turn."""
     experts, tokens, chosen, kind = (shape[name] for name in ("E", "M", "topk", "dtype"))
     width, depth = (shape["H"], shape["N"]) if shape["down"] else (2 * shape["N"], shape["H"])
     rows, block, per_input = tokens * chosen, shape["block"], 1 if shape["down"] else chosen
@@ -110,6 +110,7 @@ def _experts(shape: Shape, arrays: Arrays) -> Factory:
     files = {"vllm": _MOE, "sglang": "sglang/kernels/ops/moe/fused_moe_triton_kernels.py"}
     launch = _launcher(kernels_in(files[shape["engine"]])["fused_moe_kernel"], named, outputs=out)
     owner = np.random.default_rng(0).random((tokens, experts)).argsort()[:, :chosen].ravel()
+    owner = np.arange(rows) % experts if shape.get("even") else owner
 
     @functools.cache
     def routes(tile: int) -> dict[str, Any]:

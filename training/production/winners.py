@@ -79,6 +79,7 @@ def near_best(folder: Path) -> list[Tuned]:
         for values, rows in pandas.read_csv(file).groupby(sizes):
             shape = dict(zip(sizes, map(int, values), strict=True))
             shape |= {"engine": "sglang", "dtype": "bfloat16", "block": 0, "down": False}
+            shape["even"] = True  # its times stop growing once each expert can have a row
             winners = rows[list(_NEAR_BEST_AXES)].to_dict("records")
             found.append(Tuned("fused_experts", target, shape, _NEAR_BEST_AXES, winners))
     return found
