@@ -22,7 +22,7 @@ from ..targets import Target, properties_of
 from .compilers import SHIPPED
 from .dataset import Dataset
 from .forest import SavedBooster
-from .gpu import GpuModel
+from .gpu import GpuModel, WinnersTrees
 from .model import Model
 from .novelty import as_traits
 from .per_kernel import KernelModel
@@ -31,7 +31,8 @@ from .trees import Trees
 FORMAT = "costmodel model"
 # A file has the lowest version that can hold it. From 2 on, the GPU trees need the model of the
 # compilers. From 3 on they may use further features, and the file says what they have seen.
-VERSION = 3
+# From 4 on it may have a second set of them, which learned from winners.
+VERSION = 4
 _INDEX = "model.json"
 _LARGEST_BYTES = 2 << 30  # decompressed
 # A damaged offset makes `zipfile` seek where it cannot, which is an OSError.
@@ -120,13 +121,16 @@ def to_bytes(model: Model, compression: int = zipfile.ZIP_DEFLATED) -> bytes:
         described: dict[str, Any] = {n: describe(own, n) for n, own in parts.items() if own}
         if gpu.seen is not None:
             described |= {"seen": gpu.seen.tolist(), "has_compiler": bool(gpu.compiler)}
+        if gpu.winners:
+            seen = {"seen": gpu.winners.seen.tolist()}
+            described["winners"] = describe(gpu.winners.trees, "winners") | seen
         index["gpu"] = described | {"costs": dataclasses.asdict(gpu.costs), "kinds": gpu.kinds}
     return zipped({_INDEX: json.dumps(index, indent=1).encode(), **members}, compression)
 
 
 def _version_of(gpu: GpuModel | None) -> int:
     if gpu and gpu.seen is not None:
-        return 3
+        return 4
     return 2 if gpu and gpu.compiler else 1
 
 
@@ -142,14 +146,7 @@ def _read(file: Path | io.BytesIO, name: str) -> Model:
                 kernels[kernel] = KernelModel(
                     recipe, _trees(archive, entry), history, weight=weight
                 )
-            if gpu := index.get("gpu"):
-                speed, failure = (_trees(archive, gpu[part]) for part in ("speed", "failure"))
-                added = _trees(archive, gpu["added"]) if "added" in gpu else None
-                kinds = tuple(map(int, gpu.get("kinds", ())))
-                compiler = SHIPPED if gpu.get("has_compiler", index["version"] > 1) else None
-                seen = as_traits(gpu["seen"]) if "seen" in gpu else None
-                costs = Costs.stored(gpu["costs"])
-                gpu = GpuModel(costs, speed, failure, added, kinds, compiler, seen)
+            gpu = _gpu(archive, index["gpu"], index["version"]) if index.get("gpu") else None
             generic = index["generic"] and _trees(archive, index["generic"])
             start = shipped if index.get("extends_shipped") else None
             return Model(kernels, gpu, generic, index["card"], start)
@@ -158,6 +155,20 @@ def _read(file: Path | io.BytesIO, name: str) -> Model:
     except _DAMAGE as error:
         cause = str(error).partition("\n")[0]
         raise ModelError(f"{name} is damaged, or is not a costmodel model ({cause})") from error
+
+
+def _gpu(archive: zipfile.ZipFile, entry: dict[str, Any], version: int) -> GpuModel:
+    won = entry.get("winners")
+    return GpuModel(
+        Costs.stored(entry["costs"]),
+        _trees(archive, entry["speed"]),
+        _trees(archive, entry["failure"]),
+        _trees(archive, entry["added"]) if "added" in entry else None,
+        tuple(map(int, entry.get("kinds", ()))),
+        SHIPPED if entry.get("has_compiler", version > 1) else None,
+        as_traits(entry["seen"]) if "seen" in entry else None,
+        WinnersTrees(_trees(archive, won), as_traits(won["seen"])) if won else None,
+    )
 
 
 def _index(archive: zipfile.ZipFile, name: str) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from ..features.usage import usage_of
 from ..structure import Structure
 from ..targets import Target, machine_of
 from .dataset import Dataset
-from .gpu import is_impossible
+from .gpu_features import is_impossible
 from .trees import Trees
 
 _LEAST_SCORE = 0.02

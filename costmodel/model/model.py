@@ -16,7 +16,7 @@ from ..core.columns import Table
 from ..features import Extractor
 from ..store import Problem
 from ..targets import Target
-from . import formulas
+from . import formulas, gpu_fitting
 from .compilers import is_built
 from .dataset import Dataset, folded
 from .gpu import GpuModel, is_read
@@ -71,7 +71,7 @@ class Model:
         if kernels is None:
             runs = RunsInMemory(data, self.tiles)
             kernels = {name: own for name in data.kernels if (own := runs.kernel_model(name))}
-        gpu = GpuModel.fit(data, self.pretrained, self.settings) or self.gpu
+        gpu = gpu_fitting.fitted(data, self.pretrained, self.settings) or self.gpu
         return replace(self, kernels={**self.kernels, **kernels}, gpu=gpu)
 
     def update(self, runs: "Dataset | Runs") -> "Model":

@@ -4,6 +4,19 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
+class Boosting:
+    """How one set of trees for GPUs is grown. Each comment says what a larger value does."""
+
+    fits: int  # that are averaged: steadiness, against the size of the file and a first ask's time
+    rounds: int  # fit, against the same
+    depth: int  # the same
+    rate: float  # fit in those rounds, against smoothness
+    leaf: float  # the least weight of runs in a leaf: smoothness, against detail
+    damping: float = 1  # a weight with no error that each leaf gets: the same
+    features: float = 0.25  # the share that a split chooses from: fit, against robustness
+
+
+@dataclass(frozen=True)
 class ModelSettings:
     """Each comment says what a larger value buys, or what it costs."""
 
@@ -14,18 +27,12 @@ class ModelSettings:
     plenty_of_rows: int = 10_000  # kept before slow runs are thinned: detail, against time
 
     # The pretrained stage for GPUs.
-    gpu_depth: int = 8  # fit, against the size of the file and the time of a first ask
-    gpu_rounds: int = 130  # the same
-    gpu_fits: int = 3  # that are averaged: steadiness, against the same
-    gpu_rate: float = 0.13  # fit in those rounds, against smoothness
-    gpu_leaf: float = 30  # the least weight of runs in a leaf: smoothness, against detail
-    added_depth: int = 4  # of a user's fit: their runs, against what was pretrained
-    added_rounds: int = 60  # the same
-    added_rate: float = 0.065  # the same
-    added_leaf: float = 10  # the same
+    from_times: Boosting = Boosting(fits=3, rounds=130, depth=8, rate=0.13, leaf=10)
+    from_winners: Boosting = Boosting(3, 220, 8, rate=0.4, leaf=30, damping=1000, features=0.15)
+    added: Boosting = Boosting(fits=1, rounds=60, depth=4, rate=0.065, leaf=10)  # by a user's fit
     winner_weight: float = 30  # of a problem with only winners, beside a fast run's 1
     near_tie: float = 0.05  # the lead in squared score that wins e times as often: noise in winners
-    listed_rows: int = 300_000  # of such problems in one fit: detail, against time
+    listed_rows: int = 500_000  # of such problems in one fit: detail, against time
     sweep_rows: int = 200  # learned from one problem: detail, against the many small problems
     usual_problems: int = 500  # of a kernel on a GPU, below which each of them counts more
 

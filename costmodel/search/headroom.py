@@ -74,9 +74,7 @@ class Headroom:
         ]
         if not self._prior:
             return np.array(course)
-        tried = np.array(list(seconds))
-        untried = self._order[: tries + _RIVALS]
-        rivals = self._logs[untried[~np.isin(untried, tried)][:_RIVALS]]
+        rivals = self._logs[self._rivals(tried := np.array(list(seconds)))]
         leaders = np.argsort(times)[: min(_LEADERS, len(slower))]
         # By each of these, the predicted score that a config needs to match the best so far.
         marks = self._logs[tried[leaders]] + slower[: len(leaders)]
@@ -89,6 +87,16 @@ class Headroom:
                 *(self._prior.deviation * (not self._prior.is_read), self._prior.is_of_kernel),
             ]
         )
+
+    def _rivals(self, tried: np.ndarray) -> np.ndarray:
+        """Of configs with one tile only the best counts, so that padding a space adds no doubt."""
+        assert self._prior
+        reading = self._prior.reading if self._prior.is_read else None
+        untried = self._order if reading else self._order[: len(tried) + _RIVALS]
+        untried = untried[~np.isin(untried, tried)]
+        if reading:
+            untried = untried[np.sort(np.unique(reading.tile[untried], return_index=True)[1])]
+        return untried[:_RIVALS]
 
     @functools.cached_property
     def _logs(self) -> np.ndarray:

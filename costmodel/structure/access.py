@@ -23,6 +23,7 @@ class Access(NamedTuple):
     step_fill: Any = 1.0  # and along a loop
     moves: bool = True  # from one step of a loop to the next
     repeats: Any = 1  # elements of the tile that have the same address
+    is_gathered: bool = False  # whether its addresses depend on data
 
 
 def access_of(tile: Value, pointers: Probe | None, mask: Probe | None, blocks: Any) -> Access:
@@ -49,8 +50,8 @@ def access_of(tile: Value, pointers: Probe | None, mask: Probe | None, blocks: A
         divisor = np.gcd(divisor, np.where(stride == 1, length, stride))
     alignment = np.where(run > 1, np.gcd(divisor, WIDEST), 1)
     moves = pointers.moves or pointers.is_guess
-    sharers = _sharers(origin, blocks)
-    return Access(tile.size * item, run * item, alignment, sharers, *fills, moves, repeats)
+    pattern = run * item, alignment, _sharers(origin, blocks), *fills
+    return Access(tile.size * item, *pattern, moves, repeats, pointers.is_guess)
 
 
 def _fill(limits: list[Limit]) -> Any:

@@ -126,9 +126,7 @@ def loaded(pointers: Probe | None, result: Value) -> Probe | None:
 def _for_tile(shape: Sequence[Any], probes: Iterable[Probe]) -> list[Probe]:
     if not any(np.any(extent != 1) for extent in shape):
         return list(probes)
-    return [
-        probe if probe.at.shape[-2] <= _TILE_BLOCKS else _thinned(probe) for probe in probes
-    ]
+    return [probe if probe.at.shape[-2] <= _TILE_BLOCKS else _thinned(probe) for probe in probes]
 
 
 def _thinned(probe: Probe) -> Probe:

@@ -215,3 +215,18 @@ def unpack(words, scales, out, STEPS: tl.constexpr):
         packed = tl.load(words + (8 * step + rows // 8) * 256 + columns)
         total += (packed >> rows % 8 * 4 & 15) * tl.load(scales + (step * 0.5).to(tl.int32))
     tl.store(out + rows * 256 + columns, total)
+
+
+@triton.jit
+def routed(x, owners, used, out, down, across, GROUP: tl.constexpr):
+    """As in fused experts: the rows of the grid beyond `used` have no work."""
+    band, inside = tl.program_id(0) // (GROUP * across), tl.program_id(0) % (GROUP * across)
+    height = min(down - band * GROUP, GROUP)
+    row, column = band * GROUP + inside % height, inside // height
+    if row >= tl.load(used):
+        return
+    places = tl.load(owners + row * 128 + tl.arange(0, 128))
+    total = tl.zeros((128,), tl.float32)
+    for step in range(16):
+        total += tl.load(x + places + step) * tl.load(x + column * 128 + step + tl.arange(0, 128))
+    tl.store(out + tl.program_id(0) * 128 + tl.arange(0, 128), total)

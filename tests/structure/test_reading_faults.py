@@ -170,3 +170,19 @@ def test_arrays_are_streamed_only_as_far_as_they_are_touched():
         return usage_of(structure, machine_of(cm.Target("H100"))).array_s[0]
 
     assert 0 < streaming_s(1 << 20) == streaming_s(1 << 22) < 1e-7
+
+
+@pytest.mark.parametrize("group", [1, 8, 16, 64])
+@pytest.mark.parametrize(("down", "across"), [(32, 12), (152, 48)])
+def test_idle_blocks_are_not_counted_whatever_the_order_of_the_grid(down, across, group):
+    used, owners = np.array([25], np.int32), cm.ArraySpec(down * 128, "int32")
+    arguments = VECTOR, owners, used, VECTOR, down, across
+    record = described(launch(kernels.routed, down * across, *arguments, GROUP=group))
+    usage = usage_of(structure_of([record]), machine_of(cm.Target("H100")))
+    assert usage.blocks[0] == pytest.approx(25 * across, abs=0.015 * down * across)
+    assert usage.steps[0] == pytest.approx(16, rel=0.01)
+    assert record["gathered_share"] == pytest.approx(0.5, abs=0.02)
+
+
+def test_a_dense_matmul_gathers_nothing_and_has_no_idle_blocks():
+    has(described(matmul(TILES, matrices())), gathered_share=0, idle_share=0)
