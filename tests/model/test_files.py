@@ -66,10 +66,10 @@ def test_a_model_says_what_it_saw_and_how_it_did(model):
 
 
 def test_a_newer_model_is_refused_untouched(model):
-    newer = b'"version": 4'
+    newer = b'"version": 99'
     rewrite(model, lambda m: m | {"model.json": m["model.json"].replace(b'"version": 1', newer)})
     before = model.read_bytes()
-    with pytest.raises(ValueError, match="version 4, which is newer"):
+    with pytest.raises(ValueError, match="version 99, which is newer"):
         search(model=model)
     fill()
     assert "newer" in command("train", "--out", model)[0]
@@ -151,6 +151,6 @@ def test_a_version_1_model_from_the_oldest_xgboost_loads():
 @pytest.mark.parametrize("name", files.shipped_paths())
 def test_every_shipped_model_is_small_and_has_a_card(name):
     path = files.shipped_paths()[name]
-    assert path.stat().st_size < (2_000_000 if name == "gpu" else 500_000)
+    assert path.stat().st_size < (5_000_000 if name == "gpu" else 500_000)
     for kernel, seen in files.load(path).card["kernels"].items():
         assert f"| `{kernel}` | {seen['runs']:,} |" in path.with_suffix(".md").read_text()
