@@ -18,14 +18,10 @@ import triton
 from common import new_home, report
 
 import costmodel as cm
-from costmodel.cli.common import read_dataset
-from costmodel.model import files
 from costmodel.model.dataset import Dataset
-from costmodel.model.model import Model
 from costmodel.targets import chip_of
-from costmodel.training.evaluation.splits import folds
-from costmodel.training.evaluation.stand_ins import described_on_gpus
 from costmodel.training.evaluation.stand_ins.kernels import banded_matmul
+from training.production.folds import Work
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from tests.doubles.triton_driver import Driver
@@ -104,25 +100,26 @@ def replayed(sweep: Dataset, model: Path) -> tuple[int, int, float]:
     return len(compiled), len(seconds), sweep.seconds.min() / seconds[latest[0]]
 
 
-def replay(store: Path, folder: Path) -> bool:
-    data, met = described_on_gpus(read_dataset(store)), []
+def replay(work: Work) -> bool:
+    data, met = work.corpus, []
     large = data.only(np.flatnonzero(np.diff(data.starts) >= FEWEST_CONFIGS))
-    large = large.where(lambda problem: data.family_of(problem) == "matmul")
-    for holdout, gpus in ("shape", ["H100", "A100"]), ("target", ["H100"]), ("target", ["A100"]):
+    large = large.where(lambda problem: problem.kernel == "matmul")
+    for unseen, gpus in ("", ["H100", "A100"]), ("H100", ["H100"]), ("A100", ["A100"]):
         own = large.where(lambda problem, gpus=gpus: chip_of(problem.target) in gpus)
-        [(known, tested)] = folds(data, holdout, tested=own, first_use=True)
-        files.save(Model().fit(known, kernels={}), path := folder / "model.zip")
+        tested, path = own.where(work.split(gpus=unseen)), work.model(gpus=unseen)
         ours, theirs, reached = np.array([replayed(one, path) for one in tested.each_problem()]).T
         value = f"{ours.mean():.1f} compiled against {theirs.mean():.0f}, and {reached.mean():.3f}"
         is_met = (10 * ours <= theirs).all() and reached.mean() >= 0.98
-        met.append(report(f"{len(ours)} matmuls, by {holdout}, {' '.join(gpus)}", value, is_met))
+        met.append(
+            report(f"{len(ours)} matmuls, without {unseen or 'their shapes'}", value, is_met)
+        )
     return all(met)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("store", type=Path, nargs="?", help="with the recorded Triton matmuls")
-    store = parser.parse_args().store
+    parser.add_argument("work", type=Path, nargs="?", help="the folder of `models/rebuild`")
+    folder = parser.parse_args().work
     warnings.filterwarnings("ignore", ".*(proves little|FP_FUSION)")
-    with new_home() as home:
-        sys.exit(not all([call(), not store or replay(store, home)]))
+    with new_home():
+        sys.exit(not all([call(), not folder or replay(Work(folder))]))
