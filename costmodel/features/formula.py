@@ -1,7 +1,7 @@
 """A formula for a kernel's time on a GPU, from the resources that its blocks use."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, astuple, dataclass
 
 import numpy as np
 
@@ -52,8 +52,20 @@ class Costs:
     @classmethod
     def stored(cls, named: Mapping[str, float]) -> "Costs":
         """Those that a model file lacks came after it, and must not change its formula."""
-        later = dict.fromkeys(["barrier_s", "run_gap_bytes", "starved_s", "drain"], 0.0)
-        return cls(**{**later, "memory_overlap": named["overlap"], **named})
+        costs = cls(**{**_absent(named["overlap"]), **named})
+        if min(map(float, astuple(costs))) < 0 or not costs.overlap * costs.memory_overlap:
+            raise ValueError("its formula has a cost that is out of range")
+        return costs
+
+    def to_store(self) -> dict[str, float]:
+        """Those of an older model file stay as they were, so that its release can still read it."""
+        absent = _absent(self.overlap).items()
+        return {name: cost for name, cost in asdict(self).items() if (name, cost) not in absent}
+
+
+def _absent(overlap: float) -> dict[str, float]:
+    later = dict.fromkeys(["barrier_s", "run_gap_bytes", "starved_s", "drain"], 0.0)
+    return later | {"memory_overlap": overlap}
 
 
 @dataclass(frozen=True)

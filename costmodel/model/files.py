@@ -124,7 +124,7 @@ def to_bytes(model: Model, compression: int = zipfile.ZIP_DEFLATED) -> bytes:
         if gpu.winners:
             seen = {"seen": gpu.winners.seen.tolist()}
             described["winners"] = describe(gpu.winners.trees, "winners") | seen
-        index["gpu"] = described | {"costs": dataclasses.asdict(gpu.costs), "kinds": gpu.kinds}
+        index["gpu"] = described | {"costs": gpu.costs.to_store(), "kinds": gpu.kinds}
     return zipped({_INDEX: json.dumps(index, indent=1).encode(), **members}, compression)
 
 

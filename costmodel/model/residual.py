@@ -72,8 +72,8 @@ def _points(data: Dataset, forecast: Forecast, settings: ModelSettings) -> list[
         *((1, s[f"matrix_{name}"]) for name in ("rows", "columns", "depth", "products")),
         (0.75, s["stages"] * (s["likely_steps"] > 0)),
         (0.25, s["reuse"]),
-        (0.5, s["waves"].clip(max=30)),
-        (0.3, s["likely_steps"]),
+        (0.5, (s["waves"] * (1 - s["idle_share"])).clip(max=30)),
+        (0.3, f["steps"]),
         (0.7, s["live_bytes"] / np.where(s["threads"], s["threads"], 128)),
     ]
     flags = s["load_alignment"] == 16, s["aligned_bytes"] / s["staged_bytes"].clip(1)

@@ -39,9 +39,10 @@ def _measures(s: Structure, target: Target) -> list[tuple[str, str, np.ndarray, 
     def total(name: str) -> np.ndarray:
         return s["blocks"] * (s[f"once_{name}"] + s["likely_steps"] * s[f"step_{name}"])
 
+    waves = s["waves"] * (1 - np.nan_to_num(s["idle_share"]))
     measures = [
         ("Share of its work that is not padding", ".0%", s["fill"], True),
-        ("Share of the cores that have a block", ".0%", s["waves"] / np.ceil(s["waves"]), True),
+        ("Share of the cores that have a block", ".0%", waves / np.ceil(waves), True),
         ("MiB loaded by all blocks", ",.1f", total("loaded_bytes") / 2**20, False),
         ("Adjacent bytes in a load", ",.0f", s["load_run_bytes"], True),
         ("Operations on tiles in all blocks", ",.0f", total("operations"), False),

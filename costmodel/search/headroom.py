@@ -19,6 +19,7 @@ from ..model.settings import DEFAULTS
 
 CONFIDENCE = 0.9
 _RIVALS = 64  # the most promising untried configs
+_SCANNED = 12_000  # configs among which rivals with distinct tiles are sought
 _LEADERS = 5
 _FLOOR = 0.02  # of a score or speed, before its logarithm
 _LEAD = 10  # the feature that is the predicted lead of the best untried config
@@ -92,7 +93,7 @@ class Headroom:
         """Of configs with one tile only the best counts, so that padding a space adds no doubt."""
         assert self._prior
         reading = self._prior.reading if self._prior.is_read else None
-        untried = self._order if reading else self._order[: len(tried) + _RIVALS]
+        untried = self._order[: len(tried) + (_SCANNED if reading else _RIVALS)]
         untried = untried[~np.isin(untried, tried)]
         if reading:
             untried = untried[np.sort(np.unique(reading.tile[untried], return_index=True)[1])]

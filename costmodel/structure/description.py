@@ -17,7 +17,7 @@ from .summary import entries_of
 from .tally import Walk
 from .tiles import tiles_of
 
-_CHUNK = 4096  # configs in one walk
+_CHUNK = 512  # distinct configs in one walk, which holds each scalar for every sampled block
 logger = logging.getLogger(__name__)
 
 
@@ -92,16 +92,19 @@ def _describe(
                     found["is_refused"][rows[inside]] = 1
                 continue
             place = np.searchsorted(group.rows, constant[inside])
-            for start in range(0, len(inside), _CHUNK):
-                some, at = rows[inside[start:][:_CHUNK]], place[start:][:_CHUNK]
-                # Configs that differ only in warps or stages do the same.
-                keys = np.vstack([at, word[some], grid[:, some]]).T.copy().view("V40")
-                _, firsts, same = np.unique(keys.ravel(), return_index=True, return_inverse=True)
-                body = template.join(group.form, [n[at[firsts]] for n in group.numbers])
-                arguments = _arguments(distinct_words, word[some[firsts]])
-                launched = grid[:, some[firsts]], found["array_bytes"][some[firsts]]
+            members = rows[inside]
+            # Configs that differ only in warps or stages do the same.
+            keys = np.vstack([place, word[members], grid[:, members]]).T.copy().view("V40")
+            _, firsts, same = np.unique(keys.ravel(), return_index=True, return_inverse=True)
+            for start in range(0, len(firsts), _CHUNK):
+                some = members[chosen := firsts[start:][:_CHUNK]]
+                body = template.join(group.form, [n[place[chosen]] for n in group.numbers])
+                arguments = _arguments(distinct_words, word[some])
+                launched = grid[:, some], found["array_bytes"][some]
+                alike = np.flatnonzero(same // _CHUNK == start // _CHUNK)
                 for name, values in _walked(body, arguments, *launched, budget).items():
-                    found[name][some] = np.broadcast_to(values, len(firsts))[same]
+                    values = np.broadcast_to(values, len(some))
+                    found[name][members[alike]] = values[same[alike] - start]
     return found
 
 

@@ -1,6 +1,5 @@
 """From a walk through a kernel's IR to the entries of its structure."""
 
-import itertools
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,6 @@ from .probes import least
 from .tally import Walk
 
 _SAMPLE = slice(len(FIRST_BLOCKS) + 1, None)
-_IDLE = 0.01  # of the busiest block's traffic
 
 
 def entries_of(walk: Walk) -> dict[str, Any]:
@@ -24,9 +22,8 @@ def entries_of(walk: Walk) -> dict[str, Any]:
     for name in AMOUNTS:
         found[f"once_{name}"] = _mean(tally.once[name])
         found[f"step_{name}"] = np.where(steps > 0, _mean(tally.looped[name]) / steps, 0)
-    ways = itertools.product((tally.once, tally.looped), ("loaded_bytes", "stored_bytes"))
-    moved = np.atleast_2d(sum(amounts[name] for amounts, name in ways))
-    found["idle_share"] = _mean(moved < _IDLE * moved.max(0))
+    is_idle = np.atleast_2d(tally.once["stored_bytes"] + tally.steps == 0)
+    found["idle_share"] = _mean(is_idle) % 1  # if no block seems to work, its work is not seen
     found |= {"carried_bytes": walk.carried_bytes, "live_bytes": tally.live_bytes}
     return found | {"footprint_bytes": walk.step_bytes} | _of_memory(walk) | _of_products(walk)
 

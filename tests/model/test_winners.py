@@ -11,6 +11,7 @@ import pytest
 import costmodel as cm
 from costmodel.backends.extraction import extract_structure
 from costmodel.core.columns import Table
+from costmodel.features.formula import Costs
 from costmodel.model import files, losses
 from costmodel.model.compilers import SHIPPED
 from costmodel.model.dataset import Dataset
@@ -107,6 +108,13 @@ def test_a_file_of_version_3_keeps_its_formula_and_what_it_has_seen(both, tmp_pa
     assert np.array_equal(gpu.seen, both.gpu.seen)
     assert [getattr(gpu.costs, name) for name in later] == [0] * 4
     assert gpu.costs.memory_overlap == gpu.costs.overlap
+    assert gpu.costs.to_store() == index["gpu"]["costs"]
+
+
+@pytest.mark.parametrize("bad", [{"drain": None}, {"memory_overlap": 0}, {"matrix": -1}])
+def test_costs_that_no_formula_can_use_are_refused(bad):
+    with pytest.raises((TypeError, ValueError)):
+        Costs.stored(Costs().to_store() | bad)
 
 
 def test_winners_alone_are_enough():

@@ -186,3 +186,8 @@ def test_idle_blocks_are_not_counted_whatever_the_order_of_the_grid(down, across
 
 def test_a_dense_matmul_gathers_nothing_and_has_no_idle_blocks():
     has(described(matmul(TILES, matrices())), gathered_share=0, idle_share=0)
+
+
+def test_one_heavy_block_makes_no_other_idle():
+    ends = np.r_[0, 200_000 + 1000 * np.arange(2048)].astype(np.int32)
+    has(described(launch(kernels.ragged_sum, 2048, VECTOR, ends, VECTOR, TILE=64)), idle_share=0)
