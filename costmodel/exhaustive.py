@@ -174,6 +174,9 @@ def _predicted(
         return [own[key] for key in map(config_key, configs) if key in own]
 
     if not target or not (choice := nearest(filed, call, target, legal)):
+        if is_untimed:
+            wanted = f"{call.kernel} on {target.name if target else 'this device'}"
+            warn(f"{winners_now(winners)} has no choice for {wanted}, so its configs are timed")
         return []
     if is_untimed and (other := choice.mismatch(target)):
         warn(f"the winners in {winners_now(winners)} do not match {call.kernel}: {other}")

@@ -23,6 +23,9 @@ _NO_DRIVER = re.compile(
     r"InsufficientDriver|libcuda\.so|cudaErrorNoDevice|_cuda_|without CUDA|NCCL"
 )
 _NEEDS_A_GPU = "costmodel: this needs a real GPU, and cannot be stood in for."
+_NO_GPU_FOR_TRITON = (
+    "costmodel: Triton found no GPU. Set TRITON_INTERPRET=1, or use `costmodel pretune`."
+)
 
 
 def run(
@@ -96,7 +99,9 @@ def pretune(
             # An idle pool's threads end only with the interpreter.
             if not thread.daemon and "concurrent.futures" not in _origin_of(thread):
                 thread.join()
-    if not has_run or not choices:
+        if not has_run:
+            sys.exit(1)  # from within, so that no warning blames what pretune covers
+    if not choices:
         sys.exit(1)
 
 
@@ -124,6 +129,8 @@ def _has_run(script: str, args: list[str], is_module: bool, is_stood_in: bool) -
             frames = frames.tb_next
         if is_stood_in and _NO_DRIVER.search(str(error)):
             error.add_note(_NEEDS_A_GPU)
+        elif "0 active drivers" in str(error):
+            error.add_note(_NO_GPU_FOR_TRITON)
         sys.excepthook(type(error), error.with_traceback(frames), frames)
         return False
     return True

@@ -31,7 +31,7 @@ def read(data: dict[str, Any], imported: ImportedRuns) -> None:
     kernel = found[1] if (found := _KERNEL.search(str(data["signature"]))) else ""
     target = _device(imported.name, kernel)
     for text, results in timings.items():
-        imported.place = f"key {text:.40}"
+        imported.place = f"key {text:.200}"
         problem = problem_for(imported, kernel, target, _key(text, imported), list(map(str, names)))
         if not isinstance(results, list) or not all(isinstance(one, dict) for one in results):
             timing = results.get("values") if isinstance(results, dict) else results

@@ -163,7 +163,7 @@ def _show(choices: list[PredictedChoice], file: Path) -> None:
     out.width = out.width if out.is_terminal else _LOG_WIDTH
     table = display.table("kernel", "shape", "pick", "limited by", "may be beaten by", left=4)
     for one in choices:
-        doubt = "unknown" if one.headroom is None else f"up to {one.headroom - 1:.0%}"
+        doubt = "unknown" if one.headroom is None else f"up to {max(one.headroom - 1, 0.01):.0%}"
         pick = {name: value for name, value in one.configs[0].items() if value is not None}
         about = (
             display.shape(one.shape),

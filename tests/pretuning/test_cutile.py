@@ -1,5 +1,6 @@
 """cuTile programs that say `device="cuda"`: run on the CPU, pretuned, and served."""
 
+import functools
 import json
 import math
 import sys
@@ -101,6 +102,12 @@ def test_a_search_and_a_decorated_function_are_pretuned(tmp_path, monkeypatch):
             cm.rank_then_measure(lambda t: cm.CuTileKernel(double, grid=1, args=(x, x, t)), TILES)
     assert [choice.kernel for choice in choices] == ["decorated", "double"]
     assert choices[1].configs == [{"value": best.config}] and library.exhaustive_search is theirs
+
+    frozen = functools.partial(
+        cm.exhaustive_search, mode="frozen", winners=tmp_path / "winners.json"
+    )
+    with pytest.warns(cm.CostmodelWarning, match="no choice for double on .* are timed"):
+        assert search_with(frozen, torch.ones(1024), torch.zeros(1024)).best.num_samples
 
 
 @needs_tileiras

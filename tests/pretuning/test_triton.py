@@ -263,3 +263,11 @@ def test_two_spaces_of_one_kernel_each_get_a_choice(tmp_path, monkeypatch):
     for kernel in kernels:
         kernel[(4,)](torch.ones(4, 256), torch.ones(4, 256))
     assert [one.num_warps > 2 for one in driver.launched] == [False, True]
+
+
+@pytest.mark.slow
+def test_a_program_that_crashes_is_not_told_that_it_has_nothing_to_tune(tmp_path, script):
+    (tmp_path / "program.py").write_text("import absent_library")
+    run = "from costmodel.cli import main; main(['pretune', '--target', 'H100', 'program.py'])"
+    printed = (process := script(run)).communicate(timeout=280)[0]
+    assert process.returncode == 1 and "absent_library" in printed and "no launch" not in printed

@@ -39,6 +39,8 @@ def triton() -> Any:
 
 
 def check_kernel(kernel: Any) -> None:
+    if type(kernel).__name__ == "InterpretedFunction":
+        raise TypeError("this needs Triton's compiler, so TRITON_INTERPRET must not be set")
     if not isinstance(kernel, triton().JITFunction):
         inner = "; under @triton.autotune it is the kernel's .fn" * hasattr(kernel, "fn")
         raise TypeError(

@@ -155,7 +155,7 @@ class _Kernel:
         keys, saved = counted(len(tally.keys), "key"), len(tally.offered - tally.built)
         own = f"tuned for {keys}, {saved} of {counted(len(tally.offered), 'compile')} saved"
         parts = [own] * bool(tally.keys) + [f"left to Triton: {self._cause}"] * bool(self._cause)
-        return "; then ".join(parts) or "nothing to tune, since it has one config for each call"
+        return "; then ".join(parts) or "not tuned, since each call had one config or raised"
 
 
 def _with_group(keywords: Mapping[str, Any]) -> dict[str, Any]:
