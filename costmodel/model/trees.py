@@ -1,5 +1,6 @@
 """Gradient-boosted trees that predict each config's speed as a fraction of the best."""
 
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -79,7 +80,7 @@ class Trees:
         for seed, (rows, loss) in enumerate(fits):
             matrix = as_matrix(features, schema, len(features[next(iter(features))]), rows)
             booster = _boosted(matrix, how | {"seed": seed}, _alone(loss, count), {}, booster)
-        return cls(schema, booster)
+        return cls(schema, _without_statistics(booster))
 
     def output(self, features: Features, rows: int, only: np.ndarray | None = None) -> np.ndarray:
         """XGBoost's own, for all rows or `only` some."""
@@ -121,6 +122,16 @@ def _boosted(
     objective: Any = (lambda output, _: loss(output)) if loss else None
     booster = xgboost.train(how, examples, rounds, obj=objective, xgb_model=booster)
     booster.set_param({"nthread": 1})
+    return booster
+
+
+def _without_statistics(booster: Any) -> Any:
+    """Its nodes' statistics are most of its file. Only `importances` needs any, and roughly."""
+    content = json.loads(booster.save_raw("json"))
+    for tree in content["learner"]["gradient_booster"]["model"]["trees"]:
+        tree["loss_changes"] = [float(f"{gain:.1g}") for gain in tree["loss_changes"]]
+        tree["sum_hessian"] = tree["base_weights"] = [0.0] * len(tree["loss_changes"])
+    booster.load_model(bytearray(json.dumps(content).encode()))
     return booster
 
 

@@ -65,6 +65,11 @@ def test_a_model_says_what_it_saw_and_how_it_did(model):
     assert set(card["quality_by_objective"]) == {"regression", "ranking"}
 
 
+def test_the_shipped_trees_still_say_which_features_matter():
+    shares = files.shipped("gpu").gpu.trees.importances()
+    assert sum(shares.values()) == pytest.approx(1) and shares["speed"] > 0
+
+
 def test_a_newer_model_is_refused_untouched(model):
     newer = b'"version": 99'
     rewrite(model, lambda m: m | {"model.json": m["model.json"].replace(b'"version": 1', newer)})
@@ -151,6 +156,7 @@ def test_a_version_1_model_from_the_oldest_xgboost_loads():
 @pytest.mark.parametrize("name", files.shipped_paths())
 def test_every_shipped_model_is_small_and_has_a_card(name):
     path = files.shipped_paths()[name]
-    assert path.stat().st_size < (5_000_000 if name == "gpu" else 500_000)
+    # More would not fit into an upload beside the kit for a GPU machine.
+    assert path.stat().st_size < (3_000_000 if name == "gpu" else 500_000)
     for kernel, seen in files.load(path).card["kernels"].items():
         assert f"| `{kernel}` | {seen['runs']:,} |" in path.with_suffix(".md").read_text()
