@@ -19,6 +19,9 @@ from .trees import Trees
 
 HOPELESS = 0.2  # the formula's score below which the trees are not asked, to save their time
 _SLOWEST = 1e-4  # squared score
+# Orders of a grid look nearly alike to the trees. One in which a block shares no tile with the next
+# is a little slower, as when fused experts are grouped across experts.
+_LITTLE_SHARED, _COST_OF_APART = 0.02, 0.02
 # The share of its score that a config loses, if it is sure to have this trouble with its build.
 _COSTS_OF_CHANCES = {"failure": 0.95, "slowness": 0.5, "heavy_spill": 0.7}
 _TILE = ("matrix_rows", "matrix_columns", "matrix_depth", "largest_load_bytes", "blocks")
@@ -65,7 +68,8 @@ class GpuModel:
     def forecast(self, data: Dataset) -> Forecast:
         """Every row must have a structure. Scores are against the best row of each problem."""
         features, beside = features_of(data, self.costs, self.compiler)
-        scores = self.scores(data, features)
+        is_apart = data.structure["neighbour_share"] < _LITTLE_SHARED
+        scores = self.scores(data, features) * (1 - _COST_OF_APART * is_apart)
         chances = chances_of(self.failures, self.compiler, data.structure, features, beside)
         seconds = beside["seconds"] * features["speed"] / scores.clip(0.1)
         resources = {name: beside[name] for name in RESOURCES}

@@ -24,6 +24,7 @@ class Access(NamedTuple):
     moves: bool = True  # from one step of a loop to the next
     repeats: Any = 1  # elements of the tile that have the same address
     is_gathered: bool = False  # whether its addresses depend on data
+    is_shared: Any = False  # whether the next block has the same tile
 
 
 def access_of(tile: Value, pointers: Probe | None, mask: Probe | None, blocks: Any) -> Access:
@@ -51,7 +52,8 @@ def access_of(tile: Value, pointers: Probe | None, mask: Probe | None, blocks: A
     alignment = np.where(run > 1, np.gcd(divisor, WIDEST), 1)
     moves = pointers.moves or pointers.is_guess
     pattern = run * item, alignment, _sharers(origin, blocks), *fills
-    return Access(tile.size * item, *pattern, moves, repeats, pointers.is_guess)
+    is_shared = origin[min(1, len(origin) - 1)] == origin[0]
+    return Access(tile.size * item, *pattern, moves, repeats, pointers.is_guess, is_shared)
 
 
 def _fill(limits: list[Limit]) -> Any:

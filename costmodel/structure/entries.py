@@ -83,6 +83,7 @@ ENTRIES = {
     "load_alignment": "elements by which the loads' runs divide, up to 16",
     "store_alignment": "the same for stores",
     "reuse": "neighbouring blocks that load the same tile",
+    "neighbour_share": "share of the loads that the very next block makes too",
     "gathered_share": "share of the loads whose addresses depend on data",
     "fill": "share of the work that is not padding",
     "step_fill": "the same, along the loop alone",

@@ -43,6 +43,7 @@ def _of_memory(walk: Walk) -> dict[str, Any]:
         divisors = [np.where(counts, one.alignment, WIDEST) for one, counts in large]
         found[f"{side}_alignment"] = least(divisors, WIDEST)
         if side == "load":
+            found["neighbour_share"] = sum(size * one.is_shared for one, size in some) / total
             found["gathered_share"] = sum(size * one.is_gathered for one, size in some) / total
             found["reuse"] = total / sum(size / one.sharers for one, size in some)
             runs = [np.where(counts, one.run_bytes, np.inf) for one, counts in large]

@@ -172,6 +172,16 @@ def test_what_it_has_seen_is_saved_and_must_be_whole(both, tmp_path):
         files.load(tmp_path / "cut.zip")
 
 
+def test_an_order_in_which_neighbours_share_nothing_comes_second(both):
+    data, rows = matmul(3200), np.zeros(2, int)
+    assert (data.structure["neighbour_share"] > 0.3).all()
+    pair = data.take(np.arange(2))
+    twins = {name: values[rows] for name, values in data.structure.items()}
+    pair = dataclasses.replace(pair, structure=twins | {"neighbour_share": np.array([0, 0.1])})
+    apart, sharing = both.gpu.forecast(pair).scores
+    assert 0.95 * sharing < apart < sharing
+
+
 def test_no_stages_is_a_risk_on_amd_alone():
     configs = [MATMULS[0] | {"num_stages": stages} for stages in (0, 1)]
     for target, is_risky in ("MI300X", True), ("H100", False):

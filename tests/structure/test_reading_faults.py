@@ -182,6 +182,7 @@ def test_idle_blocks_are_not_counted_whatever_the_order_of_the_grid(down, across
     assert usage.blocks[0] == pytest.approx(25 * across, abs=0.015 * down * across)
     assert usage.steps[0] == pytest.approx(16, rel=0.01)
     assert record["gathered_share"] == pytest.approx(0.5, abs=0.02)
+    assert record["neighbour_share"] == pytest.approx(0.5, abs=0.05)  # a row's, or a column's
 
 
 def test_a_dense_matmul_gathers_nothing_and_has_no_idle_blocks():
