@@ -79,6 +79,7 @@ class Estimate:
     allotted_registers: np.ndarray
     stack_bytes: np.ndarray
     resident: np.ndarray  # blocks that fit on a core
+    running: np.ndarray  # blocks at once on the whole GPU
     active_warps: np.ndarray
     fits: np.ndarray
 
@@ -122,7 +123,7 @@ def estimate(d: ResourceUsage, c: Costs) -> Estimate:
     seconds = parts["launch"] + together(busy, parts["memory"], overlap=c.memory_overlap)
     fits = (d.shared_bytes <= d.shared_room) & (d.threads <= MOST_THREADS)
     of_thread = registers, allotted, stack
-    return Estimate(seconds, parts, d.turns * spilling, *of_thread, resident, warps, fits)
+    return Estimate(seconds, parts, d.turns * spilling, *of_thread, resident, running, warps, fits)
 
 
 def limits_of(d: ResourceUsage) -> np.ndarray:

@@ -78,8 +78,7 @@ def _of_traffic(
     structure: Structure, machine: Machine, d: ResourceUsage, estimate: Estimate, loaded: np.ndarray
 ) -> Features:
     """What decides a kernel that waits for memory, or that works on its operands as they come."""
-    running = np.minimum(d.blocks, estimate.resident * machine.cores)
-    workers = d.warps * machine.warp_size
+    running, workers = estimate.running, d.warps * machine.warp_size
     return {
         # Little's law: full bandwidth needs about a microsecond of it on its way.
         "in_flight": running * loaded * (1 + d.steps_ahead) / (machine.bytes_per_s * 1e-6),

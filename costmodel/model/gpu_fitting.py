@@ -41,7 +41,7 @@ def _pretrained(data: Dataset, seen: np.ndarray, settings: ModelSettings) -> Gpu
     features, beside = features_of(data, costs, SHIPPED)
     failures = _failures(data, features, weights, settings)
     chances = chances_of(failures, SHIPPED, data.structure, features, beside)
-    lessons = _Lessons(data, features, features["speed"].clip(max=1), chances, settings)
+    lessons = _Lessons(data, features, features["speed"].clip(max=1), chances, weights, settings)
     is_timed, is_rival = lessons.is_timed & (data.scores > 0), lessons.is_rival
     by_times = lessons.trees(settings.from_times, is_timed, np.zeros_like(is_rival))
     by_both = lessons.trees(settings.from_winners, is_timed, is_rival) if is_rival.any() else None
@@ -56,7 +56,8 @@ def _extended(
 ) -> GpuModel | None:
     features, beside = features_of(data, start.costs, start.compiler)
     chances = chances_of(start.failures, start.compiler, data.structure, features, beside)
-    lessons = _Lessons(data, features, start.scores(data, features), chances, settings)
+    earlier, weights = start.scores(data, features), weights_of(data, settings)
+    lessons = _Lessons(data, features, earlier, chances, weights, settings)
     if not (added := lessons.trees(settings.added, lessons.is_timed, lessons.is_rival)):
         return None
     taught = _with_company(data, np.flatnonzero(lessons.is_timed | lessons.is_rival))
@@ -73,6 +74,7 @@ class _Lessons:
     features: Features
     earlier: np.ndarray  # the scores of the stage before, whose errors the trees learn
     chances: np.ndarray
+    weights: np.ndarray
     settings: ModelSettings
 
     @property
@@ -105,7 +107,7 @@ class _Lessons:
         is_drawn = (rng.random(len(data.problems)) < share)[data.problem]
         lists = _with_company(data, np.flatnonzero(is_rival & is_drawn))
         counts = np.bincount(data.problem[np.r_[timed, lists]], minlength=len(data.problems))
-        weights = weights_of(data, settings) * ((counts - 1) / 15).clip(0, 1)[data.problem]
+        weights = self.weights * ((counts - 1) / 15).clip(0, 1)[data.problem]
         by_time = squared_error(data, timed, weights, settings, self.earlier)
         by_winner = listwise(data, lists, weights / share, settings, self.earlier, self.chances)
         return np.r_[timed, lists], side_by_side(by_time, len(timed), by_winner)

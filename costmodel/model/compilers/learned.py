@@ -103,7 +103,7 @@ class CompilerModel:
             excess = np.log((1 + found["shared_bytes"]) / machine.shared_bytes)
             doubt = _DOUBT * structure["matrix_products"].clip(1, 3) + logs["departure"] / 2
             found["failure"] += (1 - found["failure"]) * _chance(excess / doubt)
-            # On AMD, Triton 3.2 refuses 0 stages. Releases that take it build the same as for 1.
+            # On AMD, Triton 3.2 refuses 0 stages, though some other releases take them.
             is_outdated = (structure["stages"] == 0) & (not machine.generation)
             found["failure"] = np.maximum(found["failure"], 0.5 * is_outdated)
         else:
